@@ -1,0 +1,70 @@
+"""Small PyTensor helpers that treat `pymc.dims` variables and plain tensors alike."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.pytensorf import replace_vars_in_graphs
+from pytensor.graph import rewrite_graph, vectorize_graph
+from pytensor.graph.traversal import explicit_graph_inputs
+
+from pymc_ksd.arrays._types import Array
+
+
+def as_plain(variable: Any) -> Any:
+    return variable.values if hasattr(variable.type, "dims") else variable
+
+
+def typed_like(variable: Any, tensor: Any) -> Any:
+    """Give a tensor the type of `variable`, so that it can stand in for it."""
+    tensor = pt.specify_shape(tensor.astype(variable.dtype), variable.type.shape)
+    if hasattr(variable.type, "dims"):
+        from pytensor.xtensor import as_xtensor  # warns on import, so only models with dims do it
+
+        return as_xtensor(tensor, dims=variable.type.dims)
+    return tensor
+
+
+def at_each_draw(
+    model: pm.Model,
+    function: Callable[..., Any],
+    rv: Any,
+    like: Any,
+    argument: Array,
+    values: Mapping[str, Array],
+) -> Array:
+    """Evaluate `function(argument, *rv's parameters)` for each row, on NumPy.
+
+    The parameters take the same draw's `values`. Left alone, a bound that depends on another
+    variable would be drawn afresh from that variable's prior.
+    """
+    arrays = {}
+
+    def stand_in(variable: Any, array: Array) -> Any:
+        tensor = pt.tensor(dtype=variable.dtype, shape=array.shape[1:])
+        arrays[tensor] = array.astype(variable.dtype, copy=False)
+        return typed_like(variable, tensor)
+
+    graph = as_plain(function(stand_in(like, argument), *rv.owner.inputs))
+    replacements = {observed: model.rvs_to_values[observed] for observed in model.observed_RVs}
+    for parent in model.free_RVs:
+        if parent.name in values:
+            replacements[parent] = stand_in(parent, values[parent.name])
+    (graph,) = replace_vars_in_graphs([graph], replacements)
+    graph = rewrite_graph(graph, include=("lower_xtensor",))
+    batches = {
+        tensor: pt.tensor(dtype=tensor.dtype, shape=arrays[tensor].shape)
+        for tensor in explicit_graph_inputs(graph)
+        if tensor in arrays
+    }
+    evaluate = pytensor.function(
+        list(batches.values()),
+        vectorize_graph(graph, batches),
+        mode=pytensor.compile.Mode("py", None),
+        on_unused_input="ignore",
+    )
+    with np.errstate(all="ignore"):
+        return np.asarray(evaluate(*(arrays[tensor] for tensor in batches)), dtype=float)

@@ -1,0 +1,115 @@
+"""Tell from stored data and stored log densities whether a trace came from this model."""
+
+import itertools
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pymc.backends.arviz import find_constants, find_observations
+
+from pymc_ksd._model.density import Density
+from pymc_ksd._model.structure import density_inputs, is_continuous, labels_of
+from pymc_ksd._trace.containers import Trace, get_group
+from pymc_ksd._trace.labels import SAMPLE_DIMS, aligned, at_same_draws
+from pymc_ksd.arrays._types import Array
+from pymc_ksd.errors import TraceMismatchError
+
+SKIP = "To check draws that were edited or come from another model, pass check_model=False."
+# With one of these beside it, NUTS saw the other variables only part-way through each draw.
+OTHER_STEPS = {"accept", "accepted", "nstep_in", "scaling", "p_jump", "variable_inclusion"}
+MAX_SUBSETS = 512
+
+
+def changed_data(trace: Trace, model: pm.Model) -> TraceMismatchError | None:
+    """Return an error if data that the log density uses differ from those in the trace."""
+    used = {variable.name for variable in density_inputs(model)}
+    with warnings.catch_warnings(action="ignore"):  # about symbolic observations, which we skip
+        data = {"observed_data": find_observations(model), "constant_data": find_constants(model)}
+    changed = [
+        name
+        for group, arrays in data.items()
+        for name, stored in get_group(trace, group).data_vars.items()
+        if name in used and name in arrays and not _same(stored, arrays[name], model)
+    ]
+    if not changed:
+        return None
+    return TraceMismatchError(
+        f"The model's data differ from those stored in the trace: {', '.join(map(str, changed))}. "
+        f"If you called pm.set_data, set the fitted data again. {SKIP}"
+    )
+
+
+def _same(stored: xr.DataArray, current: Array, model: pm.Model) -> bool:
+    if not isinstance(current, np.ndarray | np.generic):
+        return True  # sparse data, which a trace does not hold in comparable form
+    values = stored.values
+    if values.size > 1 or current.size > 1:
+        try:
+            values = aligned(stored, labels_of(model, str(stored.name), current.shape)).values
+        except TraceMismatchError:
+            return False
+    return values.size == current.size and np.allclose(
+        values.ravel(), current.ravel(), rtol=1e-6, atol=0, equal_nan=True
+    )
+
+
+@dataclass(frozen=True)
+class StoredLogp:
+    """The log density that the sampler recorded at each flattened draw."""
+
+    values: Array
+    epsilon: float
+
+    @classmethod
+    def find(cls, trace: Trace, posterior: xr.Dataset, model: pm.Model) -> "StoredLogp | None":
+        """Return None if the trace holds none that should equal the model's."""
+        stats = at_same_draws(get_group(trace, "sample_stats"), posterior)
+        stored = stats.get("lp", stats.get("logp"))
+        if (
+            stored is None
+            or set(stored.dims) != set(SAMPLE_DIMS)
+            or OTHER_STEPS & set(stats)
+            or not all(is_continuous(rv) for rv in model.free_RVs)
+            or "stan" in str(posterior.attrs.get("inference_library")).lower()  # other Jacobians
+        ):
+            return None
+        values = stored.transpose(*SAMPLE_DIMS).values.ravel()
+        if values.dtype.kind != "f" or not np.isfinite(values).all():
+            return None
+        dtypes = [values.dtype, *(array.dtype for array in posterior.data_vars.values())]
+        epsilon = max(float(np.finfo(dtype).eps) for dtype in dtypes if dtype.kind == "f")
+        return cls(values.astype(float), epsilon)
+
+    def require_match(
+        self, density: Density, logp: Array, scores: Array, columns: list[slice]
+    ) -> None:
+        """Raise unless it equals `logp`, up to a constant and NumPyro's sign."""
+        size = np.abs(logp) + np.einsum("ij,ij->i", np.abs(scores), np.abs(density.draws) + 1)
+        tolerance = 1e-4 + 8 * max(self.epsilon, density.epsilon) * np.median(size)
+        error = min(_spread(logp - self.values), _spread(logp + self.values))
+        if error > tolerance and not self._taken_midway(density, columns, tolerance):
+            raise TraceMismatchError(
+                "The log densities stored in the trace differ from this model's, typically by "
+                f"{error:.2g} beyond a constant. Since sampling, the priors, the likelihood, the "
+                "data or the draws have changed. Pass the model that made the trace. If you "
+                f"called pm.set_data, set the fitted data again. {SKIP}"
+            )
+
+    def _taken_midway(self, density: Density, columns: list[slice], tolerance: float) -> bool:
+        """Whether NUTS ran before a custom step, and so saw some variables' previous values."""
+        rows = np.linspace(1, len(self.values) - 1, 5).astype(int)
+        sizes = sorted(range(1, len(columns)), key=lambda size: min(size, len(columns) - size))
+        subsets = (runs for size in sizes for runs in itertools.combinations(columns, size))
+        for runs in itertools.islice(subsets, MAX_SUBSETS):
+            points = density.draws[rows]
+            for run in runs:
+                points[:, run] = density.draws[rows - 1, run]
+            if np.median(np.abs(density(points, rows)[0] - self.values[rows])) < tolerance:
+                return True
+        return False
+
+
+def _spread(differences: Array) -> float:
+    return float(np.median(np.abs(differences - np.median(differences))))

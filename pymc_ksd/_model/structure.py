@@ -1,0 +1,94 @@
+"""What a model holds: its free variables, their labels, and what depends on what."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph import Constant, ancestors
+
+from pymc_ksd._trace.labels import Labels
+from pymc_ksd.errors import KSDError, UnsupportedModelError
+
+
+def given_or_active(model: Any) -> Any:
+    """Return the model that was passed, or that of the enclosing `with` block, or None."""
+    if model is None:
+        active = pm.Model.get_context(error_if_none=False)
+        return None if active is None else active.root
+    return model
+
+
+def is_bambi(model: Any) -> bool:
+    return hasattr(model, "formula") and hasattr(model, "backend")
+
+
+def pymc_model(model: Any) -> pm.Model:
+    if model is None:
+        raise KSDError("No model was given. Pass model=, or call this inside `with model:`.")
+    if is_bambi(model):
+        if model.backend is None:
+            model.build()
+        return model.backend.model
+    if not hasattr(model, "free_RVs"):
+        raise KSDError(f"model is a {type(model).__name__}. Pass a PyMC or Bambi model.")
+    return model
+
+
+def is_continuous(rv: Any) -> bool:
+    return rv.dtype.startswith("float")
+
+
+def require_continuous(model: pm.Model) -> list[str]:
+    """Name the continuous free variables, of which there must be one."""
+    names = [rv.name for rv in model.free_RVs if is_continuous(rv)]
+    if not names:
+        raise UnsupportedModelError(
+            f"The model has no continuous free variable (it has {model.free_RVs}), so it has no "
+            "score. Use R-hat and ESS for discrete variables."
+        )
+    return names
+
+
+def free_labels(model: pm.Model) -> dict[str, Labels]:
+    require_continuous(model)
+    shapes = model.eval_rv_shapes()
+    return {rv.name: labels_of(model, rv.name, shapes[rv.name]) for rv in model.free_RVs}
+
+
+def labels_of(model: pm.Model, name: str, shape: tuple[int, ...]) -> Labels:
+    dims = tuple(model.named_vars_to_dims.get(name, ()))
+    dims = dims if len(dims) == len(shape) else (None,) * len(shape)
+    # A dim that is used twice, or whose coords have another length, cannot label the axis.
+    usable = (
+        dim
+        if dim not in dims[:axis] and len(model.coords.get(dim) or range(size)) == size
+        else None
+        for axis, (dim, size) in enumerate(zip(dims, shape, strict=True))
+    )
+    return Labels(name, tuple(map(int, shape)), tuple(usable), model.coords)
+
+
+def free_inputs(model: pm.Model, name: str) -> list[str]:
+    """Name the free variables that a Deterministic is computed from."""
+    found = set(ancestors([model[name]], blockers=model.basic_RVs))
+    return [rv.name for rv in model.free_RVs if rv in found]
+
+
+def density_inputs(model: pm.Model) -> list[Any]:
+    """Return every graph variable that the log density is built from."""
+    observations = [model.rvs_to_values[rv] for rv in model.observed_RVs]
+    return list(ancestors([*model.basic_RVs, *model.potentials, *observations]))
+
+
+def model_fingerprint(model: pm.Model) -> str:
+    """Hash the operations and data, to tell whether results were computed for this model."""
+    digest = hashlib.sha256()
+    for variable in density_inputs(model):
+        digest.update(f"{variable.name} {variable.owner and variable.owner.op}".encode())
+        if isinstance(variable, Constant | SharedVariable):
+            value = variable.data if isinstance(variable, Constant) else variable.get_value()
+            if isinstance(value, np.ndarray | np.generic):
+                digest.update(value.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""Labels and groups. Only this package knows ArviZ's two containers."""

@@ -1,0 +1,59 @@
+"""Read and write groups of an InferenceData (ArviZ 0) or a DataTree (ArviZ 1)."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import arviz as az
+import xarray as xr
+
+from pymc_ksd.errors import KSDError
+
+Trace = Any
+"""An InferenceData or a DataTree. Neither ArviZ version has a name that covers both."""
+
+
+def as_trace(idata: Any) -> Trace:
+    """Return a trace as it is, and wrap a bare posterior in ArviZ's container."""
+    if isinstance(idata, xr.DataArray) and idata.name is not None:
+        idata = idata.to_dataset()
+    if isinstance(idata, xr.DataTree) and not idata.children:
+        idata = idata.to_dataset()
+    if isinstance(idata, xr.Dataset):
+        if az.__version__.startswith("0."):
+            return az.InferenceData(posterior=idata)
+        return xr.DataTree.from_dict({"posterior": idata})
+    if not hasattr(idata, "groups") or not isinstance(idata, Mapping):
+        raise KSDError(
+            f"Expected a trace, but got {type(idata).__name__}. Pass what pm.sample() returns, "
+            "approx.sample() after pm.fit(), or az.from_netcdf(path) for a file."
+        )
+    if "posterior" not in idata:
+        raise KSDError(
+            f"The trace has no posterior group, only {list(idata)}. "
+            "Pass what pm.sample() or approx.sample() returns."
+        )
+    return idata
+
+
+def get_group(trace: Trace, name: str) -> xr.Dataset:
+    """Return the group, which is empty if the trace lacks it."""
+    if name not in trace:
+        return xr.Dataset()
+    group = trace[name]
+    return group.to_dataset() if isinstance(group, xr.DataTree) else group
+
+
+def with_groups(trace: Trace, groups: Mapping[str, xr.Dataset], in_place: bool) -> Trace:
+    """Add or replace groups, in the trace itself or in a copy that shares its arrays."""
+    if isinstance(trace, xr.DataTree):
+        trace = trace if in_place else copy.copy(trace)
+        for name, group in groups.items():
+            trace[name] = xr.DataTree(group)
+        return trace
+    if not in_place:
+        trace = type(trace)(attrs=dict(trace.attrs), **{k: v.copy() for k, v in trace.items()})
+    for name in groups.keys() & set(trace):
+        delattr(trace, name)
+    trace.add_groups(dict(groups))
+    return trace

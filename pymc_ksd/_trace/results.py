@@ -1,0 +1,100 @@
+"""The result groups: how they are written, and how they are known to be current."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_ksd._trace.containers import Trace, get_group
+from pymc_ksd._trace.labels import SAMPLE_DIMS, as_text
+from pymc_ksd.arrays._types import Array
+from pymc_ksd.errors import KSDError
+
+FORMAT_VERSION = 1
+GROUPS = ("ksd", "ksd_variables", "ksd_elements")
+STAT = "ksd_stat"
+
+
+@dataclass(frozen=True)
+class Results:
+    """The three groups. `joint` holds the settings, in its attributes."""
+
+    joint: xr.Dataset
+    variables: xr.Dataset
+    elements: xr.Dataset
+
+    @property
+    def groups(self) -> dict[str, xr.Dataset]:
+        return dict(zip(GROUPS, (self.joint, self.variables, self.elements), strict=True))
+
+    def setting(self, name: str) -> Any:
+        """Read a list or a mapping that was stored as JSON."""
+        return json.loads(self.joint.attrs[name])
+
+
+def storable(settings: Mapping[str, Any]) -> dict[str, str | int]:
+    """Spell as JSON what netCDF's attributes cannot hold: bool, None, list, dict or huge int."""
+    return {
+        name: value
+        if isinstance(value, str) or (type(value) is int and value < 2**63)
+        else json.dumps(value)
+        for name, value in settings.items()
+    }
+
+
+def labelled_like(
+    draws: xr.DataArray, values: Array, leading: Mapping[str, Sequence[Any]], name: str
+) -> xr.DataArray:
+    """Label values as a variable's draws are. An axis that a transform resized is numbered."""
+    shape = values.shape[len(leading) :]
+    own = [dim for dim in draws.dims if dim not in SAMPLE_DIMS]
+    coords: dict[Any, Any] = dict(leading)
+    for axis, size in enumerate(shape):
+        if len(shape) == len(own) and draws.sizes[own[axis]] == size:
+            coords[own[axis]] = draws[own[axis]].values
+        else:
+            coords[f"{name}_dim_{axis}"] = np.arange(size)
+    return xr.DataArray(values, coords, list(coords))
+
+
+def trace_fingerprint(trace: Trace, names: Sequence[str]) -> str:
+    """Hash these variables' draws and labels, in a way that a round trip through a file keeps."""
+    posterior, digest = get_group(trace, "posterior"), hashlib.sha256()
+    for name in sorted(set(names) & set(posterior.data_vars)):
+        array = posterior[name]
+        labels = [list(as_text(array.get_index(dim))) for dim in array.dims]
+        digest.update(json.dumps([name, array.dims, labels]).encode())
+        digest.update(np.ascontiguousarray(array.values, dtype="<f8").data)
+    return digest.hexdigest()
+
+
+def find_results(trace: Trace) -> Results | None:
+    """Return the results, unless they are absent or describe other draws."""
+    results = Results(*(get_group(trace, name) for name in GROUPS))
+    versions = {group.attrs.get("format_version", 0) for group in results.groups.values()}
+    if max(versions) > FORMAT_VERSION:
+        raise KSDError(
+            f"These results have format version {max(versions)}, and this pymc-ksd reads up to "
+            f"{FORMAT_VERSION}. Upgrade pymc-ksd, or call compute_ksd again."
+        )
+    if 0 in versions:
+        return None
+    current = trace_fingerprint(trace, results.setting("trace_variables"))
+    fresh = all(group.attrs["trace_fingerprint"] == current for group in results.groups.values())
+    return results if fresh else None
+
+
+def require_results(trace: Trace) -> Results:
+    results = find_results(trace)
+    if results is None:
+        fault = (
+            "The draws have changed since the KSD results were computed"
+            if GROUPS[0] in trace
+            else "The trace has no KSD results"
+        )
+        raise KSDError(f"{fault}. Call pymc_ksd.compute_ksd(idata, model=model).")
+    return results

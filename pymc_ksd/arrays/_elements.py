@@ -1,0 +1,101 @@
+"""Stein's identity for one element at a time, at a cost linear in the number of draws.
+
+For an element y and its preconditioned score t, both in units of the target's sd,
+t f(y) + f′(y) has mean zero for any f. The features f are four polynomials in a bounded function
+of y. They respond to a wrong location, scale, skew and tail weight.
+"""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_ksd.arrays._blocks import Blocks, Sample, centre_and_spread
+from pymc_ksd.arrays._layout import Layout
+from pymc_ksd.arrays._precondition import Preconditioner
+from pymc_ksd.arrays._types import Array
+
+N_FEATURES = 4
+BOUND = 2.0  # in sd; unbounded features are too skewed to test far into the tails
+
+
+def feature_sums(sample: Sample, blocks: Blocks, layout: Layout) -> Array:
+    """Sum each Stein feature over each block, to shape (block, feature, element).
+
+    Each half of the blocks takes its preconditioner, centre and spread from the other half. Fitted
+    to the draws under test, they would bias the sums where elements are many.
+    """
+    if len(blocks) < 2:
+        return np.full((1, N_FEATURES, layout.elements[-1].stop), np.nan)
+    middle = blocks.starts[len(blocks) // 2]
+    first, second = slice(None, middle), slice(middle, None)
+    elements = layout.report(sample.draws)
+    halves = []
+    for tested, fitted in ((first, second), (second, first)):
+        covariance = Preconditioner.fit(
+            sample.draws[fitted], sample.scores[fitted], sample.weights[fitted]
+        )
+        sd = layout.sd(covariance)
+        centre, spread = centre_and_spread(elements[fitted])
+        y = (elements[tested] - centre) / spread
+        t = layout.report(covariance.times(sample.scores[tested])) / sd
+        starts = np.flatnonzero(np.diff(blocks.of_draw[tested], prepend=-1))
+        weights = sample.weights[tested, None]
+        powers = _stein_powers(y, weights * t, weights * (sd / spread))
+        sums = _orthonormaliser() @ np.stack([np.add.reduceat(p, starts) for p in powers], axis=1)
+        # Features of narrow draws are steep; this keeps their size bounded as the draws collapse.
+        sums[:, 1:] *= np.minimum(spread / sd, 1.0)
+        halves.append(sums)
+    return np.concatenate(halves)
+
+
+def _stein_powers(y: Array, t: Array, slope: Array | float) -> Iterator[Array]:
+    """Yield t vᵏ + slope · d(vᵏ)/dy for k = 0, 1, …, where v is y drawn in towards ±BOUND."""
+    shrink = 1 / np.sqrt(1 + (y / BOUND) ** 2)
+    v = y * shrink
+    derivative = slope * shrink * shrink * shrink
+    yield t
+    for power in range(1, N_FEATURES):
+        t = t * v
+        yield t + power * derivative
+        derivative *= v
+
+
+@functools.cache
+def _orthonormaliser() -> Array:
+    """Return the mix of powers that is orthonormal for exact draws of a Gaussian."""
+    y, weights = np.polynomial.hermite_e.hermegauss(101)
+    powers = np.stack(list(_stein_powers(y, -y, 1.0)))
+    return np.linalg.inv(np.linalg.cholesky(powers * weights @ powers.T / weights.sum()))
+
+
+@dataclass(frozen=True)
+class Moments:
+    """First and second moments of each element y and its preconditioned score t."""
+
+    mean_t: Array
+    var_y: Array
+    var_t: Array
+    slope: Array
+    """−Cov(y, t): 1 for exact draws."""
+
+    @classmethod
+    def of(cls, y: Array, t: Array, weights: Array) -> "Moments":
+        mean_t = weights @ t
+        y, t = y - weights @ y, t - mean_t
+        mean = functools.partial(np.einsum, "i,ij,ij->j", weights)
+        return cls(mean_t, mean(y, y), mean(t, t), -mean(y, t))
+
+    @property
+    def target_var_t(self) -> Array:
+        """Estimate Var(t) under the target: 1 for any Gaussian target, more for others.
+
+        Draws that are too wide raise Var(t) and the slope alike, so the ratio is not flattered.
+        """
+        return np.maximum(self.var_t / np.maximum(self.slope, 1.0), 1.0)
+
+    @property
+    def linearity(self) -> Array:
+        """−Corr(y, t): 1 for a Gaussian target."""
+        return self.slope / np.sqrt(self.var_y * self.var_t).clip(1e-300)

@@ -1,0 +1,78 @@
+"""Short Hamiltonian walks that carry copies of the draws towards the target."""
+
+import numpy as np
+
+from pymc_ksd.arrays._blocks import Sample
+from pymc_ksd.arrays._precondition import Preconditioner
+from pymc_ksd.arrays._types import Array, LogDensity
+
+N_WALKERS = 64
+SNAPSHOTS = 16
+MAX_LEAPS = 32
+ACCEPTANCE = 0.85
+DIVERGENCE = 1000.0
+
+
+class Walkers:
+    """Independent Hamiltonian Monte Carlo chains that share a step size and a preconditioner."""
+
+    def __init__(
+        self,
+        sample: Sample,
+        covariance: Preconditioner,
+        log_density: LogDensity,
+        rng: np.random.Generator,
+    ) -> None:
+        chosen = rng.choice(len(sample.draws), N_WALKERS, p=sample.weights)
+        self.covariance = covariance
+        self.gradients = 0
+        self._log_density, self._rng = log_density, rng
+        self._origins, self._points = sample.index[chosen], sample.draws[chosen]
+        self._logp, self._scores = log_density(self._points, self._origins)
+        self._step = sample.draws.shape[1] ** -0.25
+        self._duration = np.pi / 2  # takes a standard Gaussian to an independent point
+
+    def advance(self, iterations: int) -> tuple[Array, Array]:
+        """Walk on and adapt. Return points and scores, of shape (step, walker, column)."""
+        snapshots = []
+        for iteration in range(iterations):
+            acceptance = self._transition()
+            self._step *= np.exp((acceptance - ACCEPTANCE) * 8 / iterations)
+            if (iteration + 1) % max(iterations // SNAPSHOTS, 1) == 0:
+                snapshots.append((self._points, self._scores))
+        points, scores = np.swapaxes(snapshots, 0, 1)
+
+        late_points, late_scores = (np.vstack(list(v[len(v) // 2 :])) for v in (points, scores))
+        self.covariance = Preconditioner.fit(late_points, late_scores)
+        widest = late_points.std(axis=0) / self.covariance.sd
+        self._duration = np.pi / 2 * max(widest.max(), 1.0)
+        return points, scores
+
+    def _transition(self) -> float:
+        rng, covariance = self._rng, self.covariance
+        leaps = int(np.clip(rng.uniform(0.7, 1.7) * self._duration / self._step, 1, MAX_LEAPS))
+        # Some small steps let a walker into a funnel's neck, and out again.
+        step = self._step * np.exp(0.4 - rng.exponential(0.5, (N_WALKERS, 1)))
+        momentum = rng.standard_normal(self._points.shape)
+        energy = (momentum**2).sum(axis=1) / 2 - self._logp
+        points, logp, scores = self._points.copy(), self._logp.copy(), self._scores.copy()
+        live = np.ones(N_WALKERS, dtype=bool)
+        with np.errstate(all="ignore"):
+            force = covariance.whiten_scores(scores)
+            for _ in range(leaps):
+                momentum += step / 2 * force
+                points += step * covariance.colour(momentum)
+                logp[live], scores[live] = self._log_density(points[live], self._origins[live])
+                self.gradients += int(live.sum())
+                force = covariance.whiten_scores(scores)
+                momentum += step / 2 * force
+                error = (momentum**2).sum(axis=1) / 2 - logp - energy
+                live &= np.isfinite(error) & (error < DIVERGENCE)
+                if not live.any():
+                    break
+            chance = np.where(live, np.exp(np.minimum(-error, 0)), 0)
+        accept = rng.uniform(size=N_WALKERS) < chance
+        self._points = np.where(accept[:, None], points, self._points)
+        self._scores = np.where(accept[:, None], scores, self._scores)
+        self._logp = np.where(accept, logp, self._logp)
+        return float(chance.mean())

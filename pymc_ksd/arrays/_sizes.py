@@ -1,0 +1,124 @@
+"""How far each element's mean and sd are from the target's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_ksd.arrays._blocks import Blocks, Sample
+from pymc_ksd.arrays._elements import Moments
+from pymc_ksd.arrays._layout import Layout
+from pymc_ksd.arrays._moves import Walkers
+from pymc_ksd.arrays._precondition import Preconditioner
+from pymc_ksd.arrays._types import Array, Track
+
+MIN_LINEARITY = 0.9
+ROUNDS = (8, 8, 16, 32, 64, 128, 256)
+BUDGET = 150_000  # gradients; no round starts that would pass it
+PRECISION = 0.04
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Each element's error. Standard errors are NaN unless the target itself was explored."""
+
+    mean_shift: Array
+    sd_ratio: Array
+    mean_shift_se: Array
+    log_sd_ratio_se: Array
+
+
+def first_order_sizes(moments: Moments, flagged: bool) -> Sizes:
+    """Read the sizes from Stein's identity: exact for a Gaussian target, and near a perfect fit.
+
+    Away from both they can point the wrong way, so they are left out.
+    """
+    unknown = np.full_like(moments.slope, np.nan)
+    sound = (moments.slope > 0) & ((moments.linearity > MIN_LINEARITY) | (not flagged))
+    shift, variance = np.where(sound, [-moments.mean_t, moments.slope], np.nan)
+    return Sizes(shift, np.sqrt(variance), unknown, unknown)
+
+
+def measured_sizes(
+    sample: Sample, blocks: Blocks, layout: Layout, walkers: Walkers, track: Track
+) -> Sizes:
+    """Let copies of some draws move to the target, and see where their moments go."""
+    draws = _Estimate.of_draws(layout.report(sample.draws), sample.weights, blocks)
+    previous = None
+    for iterations in track(ROUNDS, "Measuring the error"):
+        spent = walkers.gradients
+        points, scores = walkers.advance(iterations)
+        latest = _Estimate.of_target(points, scores, walkers.covariance, layout)
+        target = latest.allowing_for_drift(previous or draws)
+        shift = (draws.mean - target.mean) / np.exp(target.log_sd)
+        log_ratio = draws.log_sd - target.log_sd
+        settled = np.all(target.mean_se < PRECISION * (1 + np.abs(shift))) and np.all(
+            target.log_sd_se < PRECISION
+        )
+        if (previous and settled) or walkers.gradients + 2 * (walkers.gradients - spent) > BUDGET:
+            break
+        previous = latest
+    ratio = np.exp(log_ratio)
+    return Sizes(
+        shift,
+        ratio,
+        np.hypot(target.mean_se, draws.mean_se * ratio),
+        np.hypot(target.log_sd_se, draws.log_sd_se),
+    )
+
+
+@dataclass(frozen=True)
+class _Estimate:
+    """Each element's mean and log sd. The mean's standard error is in units of the sd."""
+
+    mean: Array
+    log_sd: Array
+    mean_se: Array
+    log_sd_se: Array
+
+    @classmethod
+    def of_draws(cls, y: Array, weights: Array, blocks: Blocks) -> "_Estimate":
+        def standard_error(deviations: Array) -> Array:
+            sums = np.add.reduceat(weights[:, None] * deviations, blocks.starts)
+            return np.linalg.norm(sums, axis=0) * np.sqrt(blocks.inflation)
+
+        mean = weights @ y
+        sd = np.sqrt(weights @ (y - mean) ** 2)
+        z = (y - mean) / sd
+        return cls(mean, np.log(sd), standard_error(z), standard_error(z**2 - 1) / 2)
+
+    @classmethod
+    def of_target(
+        cls, points: Array, scores: Array, covariance: Preconditioner, layout: Layout
+    ) -> "_Estimate":
+        """Estimate from walks of shape (step, walker, column)."""
+        shape = (*points.shape[:2], -1)
+        y = layout.report(np.vstack(list(points))).reshape(shape)
+        t = layout.report(covariance.times(np.vstack(list(scores)))).reshape(shape)
+        mean, mean_se = _controlled_mean(y, t)
+        y = y - mean
+        variance, variance_se = _controlled_mean(y**2, y * t + layout.sd(covariance) ** 2)
+        variance = np.where(variance > 0, variance, np.nan)
+        return cls(mean, np.log(variance) / 2, mean_se / variance**0.5, variance_se / variance / 2)
+
+    def allowing_for_drift(self, earlier: "_Estimate") -> "_Estimate":
+        """Add to the standard errors any change since `earlier` that chance does not explain."""
+
+        def widen(se: Array, change: Array) -> Array:
+            # A round is twice as long as the last, so chance gives change² ≈ 3 se².
+            return np.sqrt(se**2 + np.fmax(change**2 - 9 * se**2, 0))
+
+        return _Estimate(
+            self.mean,
+            self.log_sd,
+            widen(self.mean_se, (self.mean - earlier.mean) / np.exp(self.log_sd)),
+            widen(self.log_sd_se, self.log_sd - earlier.log_sd),
+        )
+
+
+def _controlled_mean(values: Array, control: Array) -> tuple[Array, Array]:
+    """Return the mean and its standard error, sharpened by a control whose mean is zero."""
+    centred = control - control.mean(axis=(0, 1))
+    slope = ((values - values.mean(axis=(0, 1))) * centred).sum(axis=(0, 1))
+    slope /= (centred**2).sum(axis=(0, 1)).clip(1e-300)
+    by_walker = (values - slope * control).mean(axis=0)
+    return by_walker.mean(axis=0), by_walker.std(axis=0, ddof=1) / np.sqrt(len(by_walker))

@@ -1,0 +1,241 @@
+"""Check a trace against its model."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from pymc_ksd import __version__
+from pymc_ksd._groups import result_groups, score_groups
+from pymc_ksd._model.scoring import score_trace
+from pymc_ksd._model.structure import (
+    free_inputs,
+    given_or_active,
+    is_continuous,
+    model_fingerprint,
+    pymc_model,
+    require_continuous,
+)
+from pymc_ksd._model.validity import require_no_break, require_true_gradient
+from pymc_ksd._progress import show_progress
+from pymc_ksd._trace.containers import Trace, as_trace, with_groups
+from pymc_ksd._trace.results import find_results, require_results, trace_fingerprint
+from pymc_ksd._trace.tables import VarNames, element_table, reported_names, select, variable_table
+from pymc_ksd._verdict import substitution, verdict
+from pymc_ksd.arrays._check import SUSPICIOUS, check
+from pymc_ksd.arrays._input import as_kernel, as_seed
+from pymc_ksd.arrays._smoothness import Probe
+from pymc_ksd.arrays._types import Seed, silently
+from pymc_ksd.errors import KSDError
+from pymc_ksd.kernels import Kernel
+
+COLUMNS = ["ksd", "stein_ess", "mean_shift", "sd_ratio", "p_value"]
+QUICK_SEARCH, LONG_SEARCH = 128, 2048  # segments searched for a break in the density
+
+_log = logging.getLogger("pymc.ksd")  # under PyMC's logger, which shows notes by default
+
+
+def compute_scores(
+    idata: Trace,
+    *,
+    model: Any = None,
+    check_model: bool = True,
+    extend_inferencedata: bool = True,
+    progressbar: bool = True,
+    compile_kwargs: Mapping[str, Any] | None = None,
+) -> Trace:
+    """Compute the gradient of the log density at each draw, in unconstrained space.
+
+    The parameters are those of `compute_ksd`.
+
+    Returns
+    -------
+    InferenceData or DataTree
+        The trace, with the groups ``unconstrained_draws`` and ``scores``. Their variables have the
+        names of PyMC's value variables, such as ``sigma_log__``.
+    """
+    trace = as_trace(idata)
+    track = show_progress if progressbar else silently
+    scored = score_trace(trace, given_or_active(model), check_model, compile_kwargs or {}, track)
+    return with_groups(trace, score_groups(scored), extend_inferencedata)
+
+
+def compute_ksd(
+    idata: Trace,
+    *,
+    model: Any = None,
+    var_names: VarNames = None,
+    filter_vars: Literal["like", "regex"] | None = None,
+    kernel: Kernel | None = None,
+    random_seed: Seed = 0,
+    check_model: bool = True,
+    extend_inferencedata: bool = True,
+    progressbar: bool = True,
+    compile_kwargs: Mapping[str, Any] | None = None,
+) -> Trace:
+    """Test whether a trace's draws follow the model's posterior.
+
+    Parameters
+    ----------
+    idata : InferenceData or DataTree
+        Draws from any sampler or approximation. A bare posterior is wrapped in a new trace.
+    model : pymc.Model or bambi.Model, optional
+        The default is the model of the enclosing ``with`` block.
+    var_names : str or list of str, optional
+        The variables to report. The joint verdict always covers all of them. A Deterministic
+        stands for the free variables that it depends on, and a leading ``~`` excludes a name.
+    filter_vars : {None, "like", "regex"}
+        Whether `var_names` holds whole names, substrings or regular expressions.
+    kernel : Kernel, optional
+        The kernel of the joint statistic. The default is ``IMQ()``.
+    random_seed : int, numpy.random.Generator or None, default 0
+        It is fixed by default, so that one trace always gets one verdict.
+    check_model : bool, default True
+        Whether to hold the trace's stored data and log densities against the model.
+    extend_inferencedata : bool, default True
+        Whether to add the groups to `idata` itself, or to a shallow copy.
+    progressbar : bool, default True
+        Whether to show a bar for steps that take long.
+    compile_kwargs : dict, optional
+        Passed to `pymc.compile`.
+
+    Returns
+    -------
+    InferenceData or DataTree
+        The trace, with the groups ``ksd``, ``ksd_variables`` and ``ksd_elements``.
+
+    Raises
+    ------
+    TraceMismatchError
+        The trace does not belong to this model or its data.
+    UnsupportedModelError
+        Stein's identity does not hold for this model.
+    KSDError
+        The draws cannot be scored.
+    """
+    trace, model = as_trace(idata), given_or_active(model)
+    kernel, seed, backend = as_kernel(kernel), as_seed(random_seed), pymc_model(model)
+    continuous = require_continuous(backend)
+    deterministics = {
+        variable.name: [name for name in free_inputs(backend, variable.name) if name in continuous]
+        for variable in backend.deterministics
+    }
+    sources = {name: [name] for name in continuous} | deterministics
+    reported, substituted = select(sources, var_names, filter_vars)
+
+    track = show_progress if progressbar else silently
+    scored = score_trace(trace, model, check_model, compile_kwargs or {}, track)
+    density, rng = scored.density, np.random.default_rng(seed)
+    probe_rng = rng.spawn(1)[0]
+    probe = Probe(density.draws, scored.logp, scored.scores, density, density.epsilon)
+    require_no_break(probe, density, scored.columns, QUICK_SEARCH, probe_rng)
+    require_true_gradient(probe, scored.columns, probe_rng)
+    draws, scores = scored.by_chain(density.draws), scored.by_chain(scored.scores)
+    found = check(draws, scores, scored.layout, kernel, rng, density, track)
+    if found.result.p_value <= SUSPICIOUS:  # look harder at the model before blaming the draws
+        require_no_break(probe, density, scored.columns, LONG_SEARCH, probe_rng)
+
+    # Bambi's trace holds group effects in place of the free variables that they come from.
+    names = [*backend.free_RVs, *backend.value_vars]
+    watched = [variable.name for variable in names] + [
+        rv.name.removesuffix("_offset") for rv in backend.free_RVs
+    ]
+    settings = {
+        "pymc_ksd_version": __version__,
+        "kernel": repr(kernel),
+        "random_seed": seed,
+        "check_model": bool(check_model),
+        "discrete": [rv.name for rv in backend.free_RVs if not is_continuous(rv)],
+        "deterministics": deterministics,
+        "substituted": substituted,
+        "trace_variables": sorted(set(watched)),
+        "trace_fingerprint": trace_fingerprint(trace, watched),
+        "model_fingerprint": model_fingerprint(backend),
+    }
+    reported = [name for name in reported if name in scored.variables]
+    results = result_groups(scored, found, reported, settings)
+    for name in substituted:
+        _log.info(substitution(name, deterministics[name]))
+    return with_groups(trace, results.groups, extend_inferencedata)
+
+
+def diagnose(
+    idata: Trace,
+    *,
+    model: Any = None,
+    alpha: float = 0.01,
+    check_model: bool = True,
+    progressbar: bool = True,
+) -> bool:
+    """Print a verdict on a trace's draws.
+
+    It calls `compute_ksd` first where results are absent, or describe other draws or another model.
+
+    Parameters
+    ----------
+    idata : InferenceData or DataTree
+    model : pymc.Model or bambi.Model, optional
+        Needed only to compute results.
+    alpha : float, default 0.01
+        The chance of a false alarm, from 0.001 to 0.5.
+    check_model, progressbar : bool, default True
+        As for `compute_ksd`.
+
+    Returns
+    -------
+    bool
+        True if the draws are off, or if there are too few effective draws to tell.
+    """
+    if not 0.001 <= alpha <= 0.5:
+        raise KSDError(f"alpha is {alpha}. Give a chance of false alarm from 0.001 to 0.5.")
+    trace, model = as_trace(idata), given_or_active(model)
+    if model is None:
+        results = require_results(trace)
+    else:
+        found = find_results(trace)
+        if not found or found.joint.attrs["model_fingerprint"] != model_fingerprint(
+            pymc_model(model)
+        ):
+            compute_ksd(trace, model=model, check_model=check_model, progressbar=progressbar)
+            found = require_results(trace)
+        results = found
+    problem, text = verdict(results, alpha)
+    print(text)
+    return problem
+
+
+def summary(
+    idata: Trace,
+    *,
+    var_names: VarNames = None,
+    filter_vars: Literal["like", "regex"] | None = None,
+    kind: Literal["elements", "variables"] = "elements",
+) -> pd.DataFrame:
+    """Tabulate the results of `compute_ksd`.
+
+    Parameters
+    ----------
+    idata : InferenceData or DataTree
+    var_names, filter_vars
+        As for `compute_ksd`.
+    kind : {"elements", "variables"}
+        Whether each element has a row, or each variable. A variable shows the largest
+        `mean_shift` and `sd_ratio` errors among its elements.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The first row, ``joint``, holds the p-value of the whole verdict. The other p-values are
+        adjusted for their number. Sort by ``stein_ess`` to find the worst element.
+    """
+    if kind not in ("elements", "variables"):
+        raise KSDError(f"kind is {kind!r}. Give 'elements' or 'variables'.")
+    results = require_results(as_trace(idata))
+    names, substituted = reported_names(results, var_names, filter_vars)
+    for name in substituted:
+        _log.info(substitution(name, results.setting("deterministics")[name]))
+    table = (element_table if kind == "elements" else variable_table)(results, names)
+    joint = {name: float(results.joint.get(name, np.nan)) for name in COLUMNS}
+    return pd.concat([pd.DataFrame(joint, index=["joint"]), table[COLUMNS]])
