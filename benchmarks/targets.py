@@ -5,7 +5,7 @@ from scipy import signal, special, stats
 
 
 def ar1(rng, shape, rho=0.0):
-    """Stationary standard normal chains of shape (chain, draw, element); `rho` may vary by element."""
+    """Standard normal chains of shape (chain, draw, element); `rho` may vary by element."""
     noise = rng.standard_normal(shape)
     rho = np.broadcast_to(rho, shape[-1:])
     noise[:, 1:] *= np.sqrt(1 - rho**2)

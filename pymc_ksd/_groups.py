@@ -105,12 +105,12 @@ def _furthest(values: Array) -> float:
 
 
 def _culprit(scored: Scored, check: Check) -> str:
-    """Say which chains are stuck, or else which variable is slowest."""
+    """Say which chains are stuck, or else which variable is most to blame."""
     draws = scored.by_chain(scored.density.draws)
-    stuck = scored.posterior.get_index("chain")[(draws == draws[:, :1]).all(axis=(1, 2))]
-    if len(stuck) and draws.shape[1] > 1:
-        return f"Chain {', '.join(map(str, stuck[:8]))} never moved."
-    name = next(name for name, run in scored.columns.items() if check.slowest_column < run.stop)
-    if np.ptp(draws[..., check.slowest_column], axis=1).max() == 0 and draws.shape[1] > 1:
+    stuck = scored.posterior.get_index("chain")[check.stuck_chains]
+    if len(stuck):
+        return f"Look at chain {', '.join(map(str, stuck[:8]))}."
+    name = next(name for name, run in scored.columns.items() if check.culprit < run.stop)
+    if np.ptp(draws[..., check.culprit], axis=1).max() == 0 and draws.shape[1] > 1:
         return f"An element of {name} never moved."
-    return f"The slowest variable is {name}."
+    return f"Look at {name}."

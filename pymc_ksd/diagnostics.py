@@ -22,7 +22,7 @@ from pymc_ksd._model.validity import require_no_break, require_true_gradient
 from pymc_ksd._progress import show_progress
 from pymc_ksd._trace.containers import Trace, as_trace, with_groups
 from pymc_ksd._trace.results import find_results, require_results, trace_fingerprint
-from pymc_ksd._trace.tables import VarNames, element_table, reported_names, select, variable_table
+from pymc_ksd._trace.tables import VarNames, element_table, select, select_reported, variable_table
 from pymc_ksd._verdict import substitution, verdict
 from pymc_ksd.arrays._check import SUSPICIOUS, check
 from pymc_ksd.arrays._input import as_kernel, as_seed
@@ -233,7 +233,7 @@ def summary(
     if kind not in ("elements", "variables"):
         raise KSDError(f"kind is {kind!r}. Give 'elements' or 'variables'.")
     results = require_results(as_trace(idata))
-    names, substituted = reported_names(results, var_names, filter_vars)
+    names, substituted = select_reported(results, var_names, filter_vars)
     for name in substituted:
         _log.info(substitution(name, results.setting("deterministics")[name]))
     table = (element_table if kind == "elements" else variable_table)(results, names)

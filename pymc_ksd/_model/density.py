@@ -14,7 +14,7 @@ from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import find_rng_nodes, rewrite_pregrad
 from pytensor.gradient import NullTypeGradError
-from pytensor.graph import clone_replace, graph_replace
+from pytensor.graph import Constant, ancestors, clone_replace, graph_replace
 
 from pymc_ksd._model.graphs import as_plain, typed_like
 from pymc_ksd._model.structure import density_inputs, is_continuous
@@ -60,7 +60,7 @@ class Density:
         totals = graph_replace(list(terms.values()), pieces, strict=False)
         self._terms = dict(zip(terms, totals, strict=True))
 
-        logp = rewrite_pregrad(pt.sum(totals))
+        logp = _with_stable_logits(rewrite_pregrad(pt.sum(totals)))
         try:
             score = self._gradient(logp)
         except (NotImplementedError, NullTypeGradError) as error:
@@ -117,6 +117,22 @@ class Density:
             f"({str(error).strip() or 'an Op does not define one'}), so there is no score. Give "
             "the Op a gradient, or pass your own scores to pymc_ksd.arrays.ksd_test."
         )
+
+
+def _with_stable_logits(graph: Any) -> Any:
+    """Rewrite log(1 − sigmoid(u)) as −softplus(u). PyMC's form has no gradient once u passes 37."""
+    stable = {}
+    for variable in ancestors([graph]):
+        if _is(variable, pt.log1p) and _is(product := variable.owner.inputs[0], pt.mul):
+            factor, *rest = product.owner.inputs
+            negated = isinstance(factor, Constant) and np.all(factor.data == -1)
+            if negated and len(rest) == 1 and _is(rest[0], pt.sigmoid):
+                stable[variable] = typed_like(variable, -pt.softplus(rest[0].owner.inputs[0]))
+    return graph_replace(graph, stable, strict=False) if stable else graph
+
+
+def _is(variable: Any, op: Any) -> bool:
+    return variable.owner is not None and variable.owner.op == op
 
 
 def _flattened(values: Mapping[str, Array], names: list[str], dtype: type) -> Array:

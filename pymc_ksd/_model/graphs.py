@@ -8,7 +8,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.pytensorf import replace_vars_in_graphs
-from pytensor.graph import rewrite_graph, vectorize_graph
+from pytensor.graph import ancestors, rewrite_graph, vectorize_graph
 from pytensor.graph.traversal import explicit_graph_inputs
 
 from pymc_ksd.arrays._types import Array
@@ -54,7 +54,9 @@ def at_each_draw(
         if parent.name in values:
             replacements[parent] = stand_in(parent, values[parent.name])
     (graph,) = replace_vars_in_graphs([graph], replacements)
-    graph = rewrite_graph(graph, include=("lower_xtensor",))
+    # Asking for this rewrite before it is registered would break a later import of pymc.dims.
+    if any(hasattr(variable.type, "dims") for variable in ancestors([graph])):
+        graph = rewrite_graph(graph, include=("lower_xtensor",))
     batches = {
         tensor: pt.tensor(dtype=tensor.dtype, shape=arrays[tensor].shape)
         for tensor in explicit_graph_inputs(graph)

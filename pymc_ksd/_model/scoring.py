@@ -147,8 +147,9 @@ def _at_draws(density: Density, posterior: xr.Dataset, track: Track) -> tuple[Ar
             impossible,
             posterior,
             f"The log density{names and f' of {names}'} is {logp[row]}",
-            "The model gives those draws no density. Check that this is the model and the data "
-            "that were sampled; an approximation can also stray outside the support."
+            "Check that this is the model and the data that were sampled, and that the draws keep "
+            "to its support. If a prior is so sharp at a bound that PyMC's log density underflows, "
+            "the sampler is not at fault: use a milder prior."
             + (cause if density.last_error else ""),
         )
     refuse(

@@ -12,8 +12,10 @@ from pymc.distributions.transforms import Chain, Transform, _default_transform
 from pymc_ksd._model.graphs import as_plain, typed_like
 from pymc_ksd.arrays._layout import Variable
 from pymc_ksd.arrays._types import Array
+from pymc_ksd.errors import UnsupportedModelError
 
 ELEMENTWISE = {"log": "log({})", "logodds": "logit({})", "log_exp_m1": "log(expm1({}))"}
+WALLED = {("wishart", None), ("lkjcorr", "interval")}  # distributions and transforms in PyMC 5
 
 
 class CutCircle(Transform):
@@ -55,6 +57,11 @@ def valid_transform(rv: Any, transform: Any, draws: Array) -> Any:
             transform = default or transform
         elif not transform.positive and _keeps_order(default, rv):
             transform = Chain([default, transform])
+    if (str(getattr(rv.owner.op, "name", "")).lower(), name_of(transform)) in WALLED:
+        raise UnsupportedModelError(
+            f"{rv.name} must be positive definite, and its transform does not ensure that. Stein's "
+            "identity fails at that wall. Use pm.LKJCholeskyCov, or PyMC 6."
+        )
     if name_of(transform) == "circular":
         # Only two cuts are on offer, so that the draws' chance errors do not choose it.
         return CutCircle(np.where(np.cos(draws).mean(axis=0) < -0.2, np.pi, 0.0))
@@ -112,7 +119,7 @@ def describe(
             "{}",
         )
         return Tested(Variable(shape, signs=np.where(high < low, -1.0, 1.0)), scales)
-    known = {None: "{}", "cut_circle": "angle({})", **ELEMENTWISE}
+    known = {None: "{}", "cut_circle": "angle({})"} | ELEMENTWISE
     if name not in known and getattr(transform, "ndim_supp", None) == 0:
         falls = backward(transform, 1.0) < backward(transform, 0.5)
         scales = np.where(falls, f"-{name}({{}})", f"{name}({{}})")

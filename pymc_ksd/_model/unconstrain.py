@@ -94,4 +94,4 @@ def refuse(bad: Array, posterior: xr.Dataset, fault: str, remedy: str) -> None:
 
 
 def _by_draw(marks: Array) -> Array:
-    return marks.any(axis=tuple(range(1, marks.ndim)))
+    return np.any(marks.reshape(len(marks), -1), axis=1)

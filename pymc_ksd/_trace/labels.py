@@ -1,6 +1,6 @@
 """Bring a trace's arrays into the order of the model's dims and coords."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,13 +70,13 @@ def aligned(array: xr.DataArray, labels: Labels, leading: Sequence[str] = ()) ->
     """Order the array as the model does, under the model's labels where it has any."""
     if not set(leading) <= set(array.dims):
         raise KSDError(f"{labels.name} has dims {array.dims}. It needs chain and draw as well.")
-    own = [dim for dim in array.dims if dim not in leading]
+    own = [str(dim) for dim in array.dims if dim not in leading]
     wanted = [dim or f"{labels.name}_dim_{axis}" for axis, dim in enumerate(labels.dims)]
     numbered = [f"{labels.name}_dim_{axis}" for axis in range(len(own))]
     # Match dims by name where possible, and the rest by position.
     others = iter(sorted(own, key=numbered.index) if set(own) == set(numbered) else own)
     others = (dim for dim in others if dim not in wanted)
-    order = [dim if dim in own else next(others, None) for dim in wanted]
+    order = [dim if dim in own else next(others, "") for dim in wanted]
     if len(own) != len(wanted) or tuple(array.sizes[dim] for dim in order) != labels.shape:
         raise TraceMismatchError(
             f"{labels.name} has shape {tuple(array.sizes[dim] for dim in own)} in the trace, but "
@@ -85,7 +85,7 @@ def aligned(array: xr.DataArray, labels: Labels, leading: Sequence[str] = ()) ->
         )
     array = array.transpose(*leading, *order)
 
-    dims: list[Hashable] = list(leading)
+    dims = list(leading)
     coords = {dim: array.get_index(dim) for dim in leading}
     for theirs, ours in zip(order, labels.dims, strict=True):
         found = array.get_index(theirs)

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -15,73 +15,60 @@ from pymc_ksd.errors import KSDError
 VarNames = str | Sequence[str] | None
 
 
-def match_names(var_names: VarNames, filter_vars: str | None, names: Sequence[str]) -> list[str]:
-    """Apply ArviZ's rules: a leading ~ excludes, and `filter_vars` is None, "like" or "regex"."""
+def select(
+    sources: Mapping[str, list[str]], var_names: VarNames, filter_vars: str | None
+) -> tuple[list[str], list[str]]:
+    """Return the free variables that `var_names` asks for, and the Deterministics that it names.
+
+    `sources` maps a free variable to itself, and a Deterministic to what it is computed from. As in
+    ArviZ, a leading ~ excludes.
+    """
     if filter_vars not in (None, "like", "regex"):
         raise KSDError(f"filter_vars is {filter_vars!r}. Give None, 'like' or 'regex'.")
-    if var_names is None:
-        return list(names)
-    patterns = [var_names] if isinstance(var_names, str) else list(var_names)
-    included: list[str] = []
-    excluded: list[str] = []
-    for pattern in patterns:
-        if not isinstance(pattern, str):
-            raise KSDError(f"var_names holds {pattern!r}. Give each variable's name as a string.")
-        negated = pattern.startswith("~") and pattern not in names
-        text = pattern[1:] if negated else pattern
-        regex = {None: rf"\A{re.escape(text)}\Z", "like": re.escape(text), "regex": text}
-        try:
-            found = [name for name in names if re.search(regex[filter_vars], name)]
-        except re.error as error:
-            raise KSDError(f"{text!r} is not a regular expression: {error}.") from error
-        if not found and not negated and (filter_vars is None or len(patterns) == 1):
-            raise KSDError(f"No variable matches {text!r}. Choose from {list(names)}.")
-        (excluded if negated else included).extend(found)
-    only_exclusions = all(pattern.startswith("~") for pattern in patterns) and not included
-    start = names if patterns and only_exclusions else dict.fromkeys(included)
-    chosen = [name for name in start if name not in excluded]
+    patterns = [] if var_names is None else list(np.atleast_1d(np.array(var_names, dtype=object)))
+    if not all(isinstance(pattern, str) for pattern in patterns):
+        raise KSDError(f"var_names is {var_names!r}. Give each variable's name as a string.")
+    wanted = [pattern for pattern in patterns if not pattern.startswith("~")]
+    unwanted = [pattern[1:] for pattern in patterns if pattern.startswith("~")]
+    if filter_vars is None and (unknown := [name for name in wanted if name not in sources]):
+        raise KSDError(f"No variable matches {unknown[0]!r}. Choose from {list(sources)}.")
+
+    free = [name for name in sources if sources[name] == [name]]
+    everything = var_names is None or (unwanted and not wanted)
+    excluded = _matches(unwanted, filter_vars, sources)
+    named = [
+        name
+        for name in (free if everything else _matches(wanted, filter_vars, sources))
+        if name not in excluded
+    ]
+    chosen = [source for name in named for source in sources[name] if source not in excluded]
     if not chosen:
-        raise KSDError(f"var_names={var_names!r} leaves nothing. Choose from {list(names)}.")
-    return chosen
+        raise KSDError(f"var_names={var_names!r} leaves nothing to report. Choose from {free}.")
+    return list(dict.fromkeys(chosen)), [name for name in named if name not in free]
 
 
-def reported_names(
+def _matches(patterns: list[str], filter_vars: str | None, names: Iterable[str]) -> list[str]:
+    search = re.search if filter_vars else re.fullmatch
+    regexes = patterns if filter_vars == "regex" else map(re.escape, patterns)
+    try:
+        return list(
+            dict.fromkeys(name for regex in regexes for name in names if search(regex, name))
+        )
+    except re.error as error:
+        raise KSDError(f"{error.pattern!r} is not a regular expression: {error}.") from error
+
+
+def select_reported(
     results: Results, var_names: VarNames, filter_vars: str | None
 ) -> tuple[list[str], list[str]]:
-    """Choose among the reported variables. A Deterministic stands for its free variables."""
+    """Apply `select` to the variables that the results hold."""
     reported = results.setting("reported")
     sources = {name: [name] for name in reported} | {
         name: inputs
         for name, inputs in results.setting("deterministics").items()
-        if inputs and set(inputs) <= set(reported)
+        if set(inputs) <= set(reported)
     }
     return select(sources, var_names, filter_vars)
-
-
-def select(
-    sources: dict[str, list[str]], var_names: VarNames, filter_vars: str | None
-) -> tuple[list[str], list[str]]:
-    """Return the free variables that `var_names` asks for, and the Deterministics that it names.
-
-    `sources` maps a free variable to itself, and a Deterministic to what it is computed from.
-    """
-    chosen = match_names(var_names, filter_vars, list(sources))
-    patterns = [var_names] if isinstance(var_names, str) else var_names or []
-    # Excluding a variable must not bring it back through a Deterministic that nobody named.
-    named = not all(pattern.startswith("~") for pattern in patterns)
-    derived = [name for name in chosen if sources[name] != [name] and named]
-    free = [
-        source
-        for name in chosen
-        if name in derived or sources[name] == [name]
-        for source in sources[name]
-    ]
-    if not free:
-        raise KSDError(
-            f"var_names={var_names!r} leaves no continuous free variable. "
-            f"Choose from {[name for name in sources if sources[name]]}."
-        )
-    return list(dict.fromkeys(free)), derived
 
 
 def element_labels(array: xr.DataArray) -> list[str]:

@@ -55,7 +55,7 @@ def joint_stein_ess(
     relative = pair_sums / own_terms(squared_score, n_columns, kernel)
     relative = (relative + scaled @ scaled.T / scaled.shape[1]) / 2
 
-    halves = signs[:N_REPLICATES] > 0
+    halves = signs[:N_REPLICATES].clip(0)
     halves = halves[halves.any(axis=1)]
     halves = halves / (halves @ weights)[:, None]
     replicates = np.einsum("ij,ij->i", halves @ relative, halves).clip(1e-300)

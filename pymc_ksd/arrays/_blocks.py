@@ -11,6 +11,8 @@ MIN_BLOCKS = 18  # with fewer, the sign test could pass draws that are plainly w
 MAX_BLOCKS = 256
 MIN_BLOCKS_IN_CHAIN = 3  # a shorter chain hides its autocorrelation, so it stays whole
 MEMORIES_IN_BLOCK = 4
+MAX_WEIGHT = 0.06
+EXPECTED_MOVES = 30
 VALUES_AT_ONCE = 2_000_000
 
 
@@ -24,19 +26,24 @@ class Sample:
     index: Array
     """Each one's place among the flattened draws."""
     chain: Array
+    stuck_chains: Array
+    """Chains that never moved, where the others' pace says that they should have."""
 
     @classmethod
     def merge_repeats(cls, draws: Array, scores: Array) -> "Sample":
         _, chain_length, n_elements = draws.shape
         x, s = draws.reshape(-1, n_elements), scores.reshape(-1, n_elements)
-        first, counts = np.arange(len(x)), np.ones(len(x))
+        first, counts = np.arange(len(x)), np.ones(len(x), dtype=np.intp)
+        still = np.zeros(len(draws), dtype=bool)
         if len(np.unique(x[:, 0])) < len(x):
             rows = np.hstack([x, s])
             keys = rows.view(f"V{rows[0].nbytes}").ravel()
             _, first, counts = np.unique(keys, return_index=True, return_counts=True)
             first, counts = np.sort(first), counts[np.argsort(first)]
             x, s = x[first], s[first]
-        return cls(x, s, counts / counts.sum(), first, first // chain_length)
+            if len(first) / len(draws) >= EXPECTED_MOVES:
+                still = (draws == draws[:, :1]).all(axis=(1, 2))
+        return cls(x, s, counts / counts.sum(), first, first // chain_length, np.flatnonzero(still))
 
 
 @dataclass(frozen=True)
@@ -92,13 +99,15 @@ class Blocks:
 def _shortfall(sample: Sample, weights: Array, time: float) -> str:
     if len(sample.draws) < MIN_BLOCKS:
         return f"The test needs {MIN_BLOCKS} distinct draws, and there are {len(sample.draws)}."
+    if len(sample.stuck_chains):
+        return f"{len(sample.stuck_chains)} of the chains never moved."
     if len(weights) < MIN_BLOCKS:
         return (
             f"The test needs {MIN_BLOCKS} nearly independent stretches of draws, and with an "
             f"autocorrelation time of {time:,.0f} or more there are {len(weights)}."
         )
     # A few heavy blocks count for less than many even ones.
-    if 1 / (weights @ weights) < MIN_BLOCKS * 2 / 3:
+    if 1 / (weights @ weights) < MIN_BLOCKS * 2 / 3 or sample.weights.max() > MAX_WEIGHT:
         return f"Repeats of a few draws dominate: one makes up {sample.weights.max():.0%} of all."
     return ""
 

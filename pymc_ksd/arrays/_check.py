@@ -17,6 +17,7 @@ from pymc_ksd.arrays._pairs import block_sums
 from pymc_ksd.arrays._precondition import Preconditioner
 from pymc_ksd.arrays._signs import draw_signs
 from pymc_ksd.arrays._sizes import first_order_sizes, measured_sizes
+from pymc_ksd.arrays._tails import unbalanced_column
 from pymc_ksd.arrays._types import Array, LogDensity, Seed, Track, silently
 from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Kernel
@@ -73,7 +74,9 @@ class Check:
     elements: Accuracy
     variables: Accuracy
     variable_p_values: Array
-    slowest_column: int
+    culprit: int
+    """The column that is most to blame if the test declined."""
+    stuck_chains: Array
 
 
 def ksd_test(
@@ -150,7 +153,10 @@ def check(
     ess, interval = joint_stein_ess(
         pair_sums, features, whitened, moments, kernel, blocks.weights, signs
     )
-    if blocks.shortfall:
+    declined, culprit = blocks.shortfall, blocks.slowest_column
+    if not declined and (column := unbalanced_column(sample)) is not None:
+        declined, culprit = "A few draws with extreme scores dominate the statistic.", column
+    if declined:
         p, interval = PValues.unknown(layout, len(draws)), (np.nan, np.nan)
     else:
         p = p_values(pair_sums, features, blocks, layout, len(draws), signs)
@@ -167,11 +173,11 @@ def check(
         stein_ess_interval=interval,
         element_p_values=p.elements,
         chain_p_values=p.chains,
-        declined=blocks.shortfall,
+        declined=declined,
         **vars(sizes),
     )
     elements, variables = element_accuracy(features, moments, layout)
-    return Check(result, elements, variables, p.variables, blocks.slowest_column)
+    return Check(result, elements, variables, p.variables, culprit, sample.stuck_chains)
 
 
 def _on_points_alone(log_density: Callable[[Array], tuple[ArrayLike, ArrayLike]]) -> LogDensity:

@@ -43,7 +43,7 @@ def as_chains(draws: ArrayLike, scores: ArrayLike) -> tuple[Array, Array]:
 
 
 def _finite_chains(values: ArrayLike, name: str) -> Array:
-    chains = np.ascontiguousarray(np.ma.filled(np.ma.asarray(values, dtype=float), np.nan))
+    chains: Array = np.ascontiguousarray(np.ma.filled(np.ma.asarray(values, dtype=float), np.nan))
     chains = chains.reshape(-1, *chains.shape[-2:])
     if not -MAX_MAGNITUDE < chains.min() <= chains.max() < MAX_MAGNITUDE:
         bad = np.argwhere(~(np.abs(chains) < MAX_MAGNITUDE))

@@ -44,7 +44,7 @@ def p_values(
     families = {name: mean_family(sums, signs, blocks.inflation) for name, sums in columns.items()}
     families["joint"] = pair_family(pair_sums, signs, blocks)
     judged = np.flatnonzero(np.bincount(blocks.chain) >= 8)
-    if 1 < len(judged) and n_chains <= MAX_CHAINS:
+    if len(judged) > 1 and n_chains <= MAX_CHAINS:
         sums = np.hstack([columns["shift"], columns["scale"], columns["variable"]])
         families["chain"] = _chain_family(sums, blocks, judged, signs)
 

@@ -74,8 +74,9 @@ def adjusted_p_values(
     """
     scaled = {name: _on_log_scale(family, shares[name]) for name, family in families.items()}
     largest = np.sort(np.max([family.resampled for family in scaled.values()], axis=0))
+    total = len(largest) + 1  # the observed statistic counts among them
     return {
-        name: 1 - np.searchsorted(largest, family.observed - 1e-4) / (len(largest) + 1)
+        name: (total - np.searchsorted(largest, family.observed - 1e-4)) / total
         for name, family in scaled.items()
     }
 

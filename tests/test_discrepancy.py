@@ -1,0 +1,121 @@
+"""The value of the KSD, against autodiff, a dense version and published figures."""
+
+import subprocess
+import sys
+
+import dense
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchmarks import targets
+from pymc_ksd import KSDError
+from pymc_ksd.arrays import ksd_squared
+from pymc_ksd.arrays._layout import Layout, Variable
+from pymc_ksd.arrays._pairs import TILE, block_sums
+from pymc_ksd.arrays._precondition import Preconditioner
+from pymc_ksd.kernels import IMQ, Gaussian
+
+KERNELS = [
+    (IMQ(), dense.imq(6**0.5)),
+    (IMQ(0.7, beta=-0.3), dense.imq(0.7, -0.3)),
+    (Gaussian(1.3), dense.gaussian(1.3)),
+]
+
+
+def test_the_published_value():
+    # From the tests of SteinDiscrepancy.jl.
+    x = np.array([[-0.1, 1.2], [0.1, 2.4], [0.8, -0.9], [-2.3, 0.5], [-0.5, 0.1]])
+    assert ksd_squared(x, -x, kernel=IMQ(1), precondition=False) == pytest.approx(
+        0.807566, abs=5e-7
+    )
+
+
+@pytest.mark.parametrize(("kernel", "function"), KERNELS)
+@pytest.mark.parametrize("n_draws", [1, 7, TILE, 2 * TILE + 5])
+def test_block_sums_match_autodiff(kernel, function, n_draws, rng):
+    x, s = rng.normal(size=(2, n_draws, 3))
+    x[-1] = x[0]
+    weights = rng.uniform(size=n_draws)
+    blocks = np.unique(np.sort(rng.integers(9, size=n_draws)), return_inverse=True)[1]
+    members = (blocks == np.arange(blocks[-1] + 1)[:, None]) * weights
+    expected = members @ dense.stein_matrix(function, x, s) @ members.T
+    np.testing.assert_allclose(block_sums(x, s, weights, blocks, kernel), expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e6])
+def test_weighted_u_and_v_statistics(unit, rng):
+    x, s = rng.normal(size=(2, 40, 3))
+    x, s, weights = (x + 1e3) * unit, s / unit, rng.uniform(size=40)
+    u, pairs = dense.stein_matrix(dense.imq(unit), x, s), np.outer(weights, weights)
+    for estimator, kept in (("v", pairs), ("u", pairs * (1 - np.eye(40)))):
+        value = ksd_squared(
+            x, s, kernel=IMQ(unit), estimator=estimator, precondition=False, weights=weights
+        )
+        assert value == pytest.approx(np.average(u, weights=kept), rel=1e-8, abs=0)
+
+
+def test_integer_weights_equal_repeats(rng):
+    x, s = targets.log_gamma(rng.normal(size=(50, 3)))
+    counts = rng.integers(4, size=50)
+    repeated = ksd_squared(x.repeat(counts, axis=0), s.repeat(counts, axis=0))
+    assert ksd_squared(x, s, weights=counts) == pytest.approx(repeated)
+
+
+@settings(max_examples=30, deadline=None, derandomize=True, database=None)
+@given(st.integers(0, 10**6), st.integers(1, 60), st.integers(50, 120))
+def test_units_and_origin_do_not_matter(seed, n_elements, n_draws):
+    rng = np.random.default_rng(seed)
+    x, s = targets.log_gamma(rng.normal(size=(n_draws, n_elements)))
+    units = 10.0 ** rng.uniform(-8, 8, n_elements)
+    assert ksd_squared((x + 50) * units, s / units) == pytest.approx(ksd_squared(x, s), rel=1e-6)
+
+
+@pytest.mark.parametrize("condition", [10, 1e8])
+def test_a_gaussian_targets_covariance_is_found_from_wrong_draws(condition, rng):
+    rotation = np.linalg.qr(rng.normal(size=(5, 5)))[0]
+    covariance = rotation * np.geomspace(1, condition, 5) @ rotation.T
+    x = (0.5 + rng.exponential([0.3, 1, 1, 1, 3], (200, 5))) @ np.linalg.cholesky(covariance).T
+    fitted = Preconditioner.fit(x, -np.linalg.solve(covariance, x.T).T)
+    np.testing.assert_allclose(fitted.times(np.eye(5)), covariance, rtol=1e-3)
+
+
+@pytest.mark.parametrize("n_draws", [45, 400])
+def test_reported_sds_match_the_dense_map(n_draws, rng):
+    extensions = {0: rng.normal(size=4), 1: rng.normal(size=8)}
+    layout = Layout((Variable((3, 7), extensions=extensions), Variable((9,), -1.0, reverse=True)))
+    fitted = Preconditioner.fit(*rng.normal(size=(2, n_draws, 30)))
+    linear, covariance = layout.report(np.eye(30)), fitted.times(np.eye(30))
+    np.testing.assert_allclose(layout.sd(fitted) ** 2, np.diag(linear.T @ covariance @ linear))
+    np.testing.assert_allclose(fitted.sd**2, np.diag(covariance))
+
+
+X = np.arange(12.0).reshape(4, 3)
+
+
+@pytest.mark.parametrize(
+    ("call", "pattern"),
+    [
+        (lambda: ksd_squared(X, X.T), "but scores has shape"),
+        (lambda: ksd_squared(X[0], X[0]), r"draws\[..., None\]"),
+        (lambda: ksd_squared(X[:0], X[:0]), "0 draws"),
+        (lambda: ksd_squared(X, np.where(X == 7, np.nan, X)), "scores .* draw 2, element 1"),
+        (lambda: ksd_squared(np.ma.masked_equal(X, 7), X), "draws holds 1"),
+        (lambda: ksd_squared(X, X, estimator="w"), "'v' or 'u'"),
+        (lambda: ksd_squared(X[:1], X[:1], estimator="u"), "two draws"),
+        (lambda: ksd_squared(X, X, weights=[1, 1, -1, 1]), "not negative"),
+        (lambda: ksd_squared(X, X, weights=[1, 1]), "one for each draw"),
+        (lambda: ksd_squared(*[np.broadcast_to(0.0, (10**8, 9))] * 2), "past the limit"),
+        (lambda: IMQ(0), "positive"),
+        (lambda: IMQ(beta=0.5), "negative"),
+    ],
+)
+def test_bad_input(call, pattern):
+    with pytest.raises(KSDError, match=pattern):
+        call()
+
+
+def test_arrays_import_without_pymc_or_arviz():
+    code = "import sys, pymc_ksd.arrays; print({'pymc', 'pytensor', 'arviz'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -1,0 +1,342 @@
+"""Models that must work, and models that must be refused.
+
+Each function fills the active model. It returns nothing if the prior is the posterior, exact draws
+if they need other means, or NUTS if there are none.
+"""
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from helpers import PYMC_5
+from pymc.distributions import transforms
+from pytensor.graph import Apply, Op
+from scipy import stats
+
+NUTS = "NUTS"
+SHAPE = (2, 500)
+SUPPORTED, REFUSED = {}, {}
+DATA = np.random.default_rng(5).normal(1, 2, 40)
+
+
+def supported(function):
+    SUPPORTED[function.__name__] = function
+    return function
+
+
+def refused(pattern):
+    def register(function):
+        REFUSED[function.__name__] = function, pattern
+        return function
+
+    return register
+
+
+def since_pymc_6(pattern):
+    return refused(pattern) if PYMC_5 else supported
+
+
+def single(name, distribution, *args, **kwargs):
+    def build(rng):
+        distribution("x", *args, **kwargs)
+
+    SUPPORTED[name] = build
+
+
+single("normal", pm.Normal, [0, 1e4], [1e-3, 1e3])
+single("half_normal", pm.HalfNormal, 2, shape=2)
+single("gamma", pm.Gamma, 0.3, 2)
+single("inverse_gamma", pm.InverseGamma, 2, 3)
+single("beta", pm.Beta, 0.5, 2)
+single("uniform", pm.Uniform, -1, 3, shape=2)
+single("triangular", pm.Triangular, lower=0, c=0.3, upper=1)
+single("pareto", pm.Pareto, 3, 2)
+single("student", pm.StudentT, 3, shape=2)
+single("laplace", pm.Laplace, 0, 1, shape=3)
+single("asymmetric_laplace", pm.AsymmetricLaplace, kappa=2, mu=0, b=1)
+single("cauchy", pm.Cauchy, 0, 1, shape=2)
+single("half_cauchy", pm.HalfCauchy, 5)
+single("skew_normal", pm.SkewNormal, alpha=4)
+single("upper_bound", pm.TruncatedNormal, 0, 1, upper=0.5)
+single("mixed_bounds", pm.TruncatedNormal, 0, 1, lower=[-np.inf, 0, -1], upper=[1, np.inf, 1])
+single("mv_normal", pm.MvNormal, [0, 1], [[1, 0.99], [0.99, 1]])
+single("dirichlet", pm.Dirichlet, [1.0, 2, 0.5, 4])
+single("dirichlet_rows", pm.Dirichlet, np.arange(1.0, 7).reshape(2, 3))
+single("zero_sum", pm.ZeroSumNormal, shape=4)
+single("zero_sum_two_axes", pm.ZeroSumNormal, shape=(3, 4), n_zerosum_axes=2)
+single("normal_mixture", pm.NormalMixture, [0.3, 0.7], [-2, 1], 1)
+single("von_mises", pm.VonMises, [0.5, 3.1, 0], [2, 8, 0.01])
+single("log_exp_m1", pm.Exponential, 1, default_transform=transforms.log_exp_m1)
+single("transform_off", pm.HalfNormal, 1, default_transform=None)
+single("interval_off", pm.Uniform, 0, 2, default_transform=None)
+
+
+@supported
+def dependent_bounds(rng):
+    low = pm.Normal("low")
+    width = pm.Gamma("width", 3, 1)
+    pm.Uniform("x", low, low + width, shape=2)
+
+
+@supported
+def truncated(rng):
+    pm.Truncated("x", pm.Logistic.dist(), lower=pm.Uniform("low", -1, 0), upper=2)
+
+
+@supported
+def hierarchy(rng):
+    pm.Normal("x", pm.Normal("mu"), pm.LogNormal("tau", 0, 0.7), shape=5)
+
+
+@supported
+def ordered(rng):
+    pm.Normal("x", shape=3, transform=transforms.ordered, initval=[-1, 0, 1])
+    return {"x": np.sort(rng.normal(size=(*SHAPE, 3)))}
+
+
+@supported
+def descending(rng):
+    pm.Normal("x", shape=3, transform=transforms.Ordered(ascending=False), initval=[1, 0, -1])
+    return {"x": -np.sort(rng.normal(size=(*SHAPE, 3)))}
+
+
+@supported
+def ordered_and_positive(rng):
+    pm.Exponential("x", 1, shape=3, transform=transforms.ordered, initval=[1, 2, 3])
+    return {"x": np.sort(rng.exponential(size=(*SHAPE, 3)))}
+
+
+@supported
+def ordered_in_place_of_default(rng):
+    pm.Uniform("x", 0, 1, shape=3, default_transform=transforms.ordered, initval=[0.1, 0.2, 0.3])
+    return {"x": np.sort(rng.uniform(size=(*SHAPE, 3)))}
+
+
+@since_pymc_6("x must be positive definite")
+def lkj_corr(rng):
+    pm.LKJCorr("x", n=3, eta=1)
+
+
+@since_pymc_6("x must be positive definite")
+def wishart(rng):
+    pm.Wishart("x", nu=5, V=np.eye(2) + 0.5)
+    return {"x": stats.wishart(5, np.eye(2) + 0.5).rvs(SHAPE, random_state=rng)}
+
+
+@supported
+def lkj_cholesky_cov(rng):
+    pm.LKJCholeskyCov("x", n=3, eta=2, sd_dist=pm.Gamma.dist(4, 2, shape=3))
+
+
+@supported
+def autoregression(rng):
+    rho = pm.Uniform("rho", -0.8, 0.8, shape=1)
+    pm.AR("x", rho, init_dist=pm.Normal.dist(shape=1), shape=6)
+
+
+@supported
+def random_walk(rng):
+    pm.GaussianRandomWalk("x", init_dist=pm.Normal.dist(), steps=20)
+
+
+@supported
+def scan(rng):
+    decay = pm.Beta("decay", 3, 3)
+    path, _ = pytensor.scan(
+        lambda level, rate: level * rate, outputs_info=pt.ones(()), non_sequences=decay, n_steps=4
+    )
+    pm.Normal("x", path, 0.5)
+
+
+@supported
+def latent_gp(rng):
+    length = pm.Gamma("length", 8, 4)
+    pm.gp.Latent(cov_func=pm.gp.cov.Matern52(1, length)).prior("f", X=np.arange(6.0)[:, None])
+
+
+@supported
+def marginal_gp(rng):
+    cov = pm.HalfNormal("size", 2) ** 2 * pm.gp.cov.ExpQuad(1, pm.Gamma("length", 8, 4))
+    x = np.linspace(0, 8, 15)
+    y = np.sin(x) + DATA[:15] / 8
+    pm.gp.Marginal(cov_func=cov).marginal_likelihood("y", x[:, None], y, pm.HalfNormal("noise"))
+    return NUTS
+
+
+@supported
+def hsgp(rng):
+    gp = pm.gp.HSGP(m=[6], c=1.5, cov_func=pm.gp.cov.Matern52(1, pm.Gamma("length", 8, 4)))
+    pm.Normal("y", gp.prior("f", X=np.arange(10.0)[:, None]), 2, observed=DATA[:10])
+    return NUTS
+
+
+@supported
+def observed_mixture(rng):
+    means = pm.Normal("means", [-1, 3], 0.5)
+    pm.NormalMixture("y", pm.Dirichlet("w", [4.0, 4]), means, 1.5, observed=DATA)
+    return NUTS
+
+
+@supported
+def positive_mixture(rng):
+    pm.Mixture("x", [0.5, 0.5], [pm.Gamma.dist(2, 1), pm.LogNormal.dist(1, 0.5)])
+
+
+@supported
+def smooth_potential(rng):
+    pm.Potential("pull", -((pm.Normal("x") - 2) ** 2) / 2)
+    return {"x": rng.normal(1, 0.5**0.5, SHAPE)}
+
+
+@supported
+def continuous_switch(rng):
+    x = pm.Flat("x")
+    pm.Potential("halves", pt.switch(x > 0, -(x**2) / 8, -(x**2) / 2))
+    size = np.abs(rng.normal(size=SHAPE))
+    return {"x": np.where(rng.uniform(size=SHAPE) < 2 / 3, 2 * size, -size)}
+
+
+@supported
+def distant_wall(rng):
+    pm.Potential("wall", pt.switch(pm.Normal("x") > -12, 0, -np.inf))
+
+
+@supported
+def custom_logp(rng):
+    pm.CustomDist("x", logp=lambda value: -pt.exp(-value) - value)
+    return {"x": rng.gumbel(size=SHAPE)}
+
+
+@supported
+def custom_dist(rng):
+    pm.CustomDist("x", 1.0, dist=lambda mu, size: pt.sinh(pm.Normal.dist(mu, size=size)))
+
+
+@supported
+def imputed(rng):
+    pm.Normal("y", pm.Normal("mu"), 1, observed=np.array([2, np.nan, np.nan]))
+    mu = rng.normal(1, 0.5**0.5, SHAPE)
+    return {"mu": mu, "y_unobserved": rng.normal(mu[..., None], size=(*SHAPE, 2))}
+
+
+@supported
+def observed_censored(rng):
+    latent = pm.Normal.dist(pm.Normal("mu"), pm.HalfNormal("sigma", 2))
+    pm.Censored("y", latent, lower=0, upper=None, observed=DATA.clip(0))
+    return NUTS
+
+
+@supported
+def ordered_logistic(rng):
+    cuts = pm.Normal("cuts", [-1, 1], 2, transform=transforms.ordered)
+    pm.OrderedLogistic("y", 0, cuts, observed=np.digitize(DATA, [0, 2]), compute_p=False)
+    return NUTS
+
+
+@supported
+def nested_names(rng):
+    with pm.Model("inner"):
+        scale = pm.LogNormal("scale", 0, 0.3)
+    pm.Normal("x", 0, scale)
+
+
+@supported
+def named_dims(rng):
+    import pymc.dims as pmd
+
+    pm.modelcontext(None).add_coords({"row": ["a", "b"], "column": ["u", "v", "w"]})
+    scale = pmd.LogNormal("scale", 0, 0.3, dims="row")
+    pmd.Normal("x", 0, scale, dims=("column", "row"))
+    pmd.ZeroSumNormal("effect", core_dims="column", dims=("column", "row"))
+    pmd.Dirichlet("share", pmd.as_xtensor([1.0, 2, 3], dims=["column"]), core_dims="column")
+
+
+@supported
+def minibatch(rng):
+    x, y = pm.Minibatch(np.arange(40) / 20, DATA, batch_size=5)
+    pm.Normal("y", pm.Normal("slope") * x, 2, observed=y, total_size=40)
+    precision = 1 + ((np.arange(40) / 20) ** 2).sum() / 4
+    return {"slope": rng.normal(np.arange(40) / 20 @ DATA / 4 / precision, precision**-0.5, SHAPE)}
+
+
+@supported
+def discrete_parent(rng):
+    pm.Normal("x", 3 * pm.Bernoulli("on", 0.4), 1 + pm.Poisson("count", 1, shape=2))
+
+
+@refused(r"jumps as x varies \(in the term for step\)")
+def step_potential(rng):
+    pm.Normal("other", shape=3)
+    pm.Potential("step", pt.switch(pm.Normal("x") > 0.5, 0.7, 0))
+
+
+@refused(r"zero as a, b varies \(in the term for order\)")
+def wall_potential(rng):
+    pm.Potential("order", pt.switch(pm.Normal("a") < pm.Normal("b"), 0, -np.inf))
+    a, b = np.sort(rng.normal(size=(2, *SHAPE)), axis=0)
+    return {"a": a, "b": b}
+
+
+@refused("zero as x varies")
+def wall_in_one_tail(rng):
+    pm.Normal("other", shape=100)
+    pm.Potential("wall", pt.switch(pm.Normal("x") > -1.5, 0, -np.inf))
+    x = stats.truncnorm(-1.5, np.inf).rvs(SHAPE, random_state=rng)
+    return {"x": x, "other": rng.normal(size=(*SHAPE, 100))}
+
+
+@refused(r"zero as theta varies \(in the term for y\)")
+def observed_uniform(rng):
+    pm.Uniform("y", 0, pm.Pareto("theta", 2, 1), observed=[1.0, 3.0])
+    return {"theta": 3 * (1 + rng.pareto(4, SHAPE))}
+
+
+@refused("as x varies")
+def latent_censored(rng):
+    pm.Censored("x", pm.Normal.dist(), lower=-0.5, upper=None)
+
+
+@refused("jumps as change varies")
+def continuous_switchpoint(rng):
+    mean = pt.switch(np.arange(40) < pm.Uniform("change", 0, 40), pm.Normal("before"), 2)
+    pm.Normal("y", mean, 2, observed=DATA)
+
+
+@refused("zero as x varies")
+def custom_without_transform(rng):
+    pm.CustomDist("x", logp=lambda value: pt.switch(value > 0, -value, -np.inf))
+    return {"x": rng.exponential(size=SHAPE)}
+
+
+class Square(Op):
+    def make_node(self, x):
+        return Apply(self, [x], [x.type()])
+
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = np.asarray(inputs[0] ** 2)
+
+
+class HalfGradient(Square):
+    def grad(self, inputs, output_gradients):
+        return [inputs[0] * output_gradients[0]]
+
+
+@refused("log density of black_box has no gradient")
+def op_without_gradient(rng):
+    pm.Potential("black_box", -Square()(pm.Normal("x")))
+
+
+@refused("gradient for x disagrees")
+def wrong_gradient(rng):
+    pm.Normal("other")
+    pm.Potential("pull", -HalfGradient()(pm.Normal("x")))
+
+
+@refused("log density of y is itself random")
+def simulator(rng):
+    pm.Simulator("y", lambda rng, mu, size: rng.normal(mu, 1, size), pm.Normal("mu"), observed=DATA)
+
+
+@refused("no continuous free variable")
+def only_discrete(rng):
+    pm.Poisson("count", 3)
