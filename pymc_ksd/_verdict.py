@@ -1,38 +1,44 @@
 """Put results into words."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from pymc_ksd._trace.results import Results
 from pymc_ksd._trace.tables import element_table, variable_table
+from pymc_ksd.arrays._check import CHOSEN_DRAWS
 
 MAX_LINES = 12
 SMALL_SHIFT = 0.1  # in posterior sd
-SMALL_RATIO = 1.1
+SMALL_LOG_RATIO = np.log(1.1)
 AMPLE_ESS = 100
 
 
 def verdict(results: Results, alpha: float) -> tuple[bool, str]:
     """Return whether there is a problem, and what to tell the user."""
-    p_value = results.joint["p_value"].item()
-    if np.isnan(p_value):
+    p_value, attrs = results.joint["p_value"].item(), results.joint.attrs
+    if attrs["declined"] == CHOSEN_DRAWS:
+        lines = [CHOSEN_DRAWS, "Next: check the trace that they were chosen from."]
+    elif attrs["declined"]:
         lines = [
             "There are too few effective draws to tell whether they follow the posterior.",
-            results.joint.attrs["declined"],
+            attrs["declined"],
             "Next: draw more, or reparametrize so that the chains mix faster.",
         ]
     elif p_value > alpha:
-        attrs = results.joint.attrs
         lines = [
             f"Nothing found: no sign that these draws differ from the posterior ({_p(p_value)}).",
             _accuracy(results),
             f"Checked {_count(attrs['n_elements'], 'element')} of "
-            f"{_count(len(results.setting('checked')), 'variable')}, jointly and one by one, "
-            "in the regions that the draws reached.",
+            f"{_count(len(results.setting('checked')), 'variable')}, in the regions that the draws "
+            f"{'and a search for other modes ' if attrs['search_budget'] else ''}reached.",
         ]
+    elif results.joint["modes_p_value"].item() <= alpha:
+        lines = _wrong_modes(results)
     else:
-        lines = _rejection(results, alpha)
+        lines = _wrong_elements(results, alpha)
     return not p_value > alpha, "\n".join(lines + _notes(results))
 
 
@@ -49,13 +55,42 @@ def stated_errors(table: pd.DataFrame, alpha: float) -> pd.DataFrame:
     )
 
 
-def _rejection(results: Results, alpha: float) -> list[str]:
+def _wrong_modes(results: Results) -> list[str]:
+    """Sizes within one mode would mislead here, so the modes' shares take their place."""
+    modes = results.setting("modes")
+    missed = any(mode["missed"] and not mode["relabelling"] for mode in modes)
+    rows = [
+        (
+            f"mode near {mode['element']} = {mode['value']:.3g}",
+            f"{mode['share_of_draws']:.0%} of the draws, "
+            f"about {mode['share_of_mass']:.0%} of the posterior",
+        )
+        for mode in modes
+    ]
+    return [
+        _headline(results),
+        "They miss a mode." if missed else "They visit its modes in the wrong shares.",
+        *_columns(rows),
+        "Next: a sampler that crosses between modes, such as pm.sample_smc.",
+    ]
+
+
+def _wrong_elements(results: Results, alpha: float) -> list[str]:
     joint, names = results.joint, results.setting("reported")
     table = element_table(results, names).reset_index(drop=True)
     stated = stated_errors(table, alpha)
-    table = table.join(stated).assign(size=stated.abs().sum(axis=1))
+    table = table.join(stated).assign(
+        size=stated.abs().sum(axis=1),
+        # Draws that are far off fail the test for a neck along with all the others.
+        neck=(table["funnel_p_value"] <= alpha)
+        & (table["sd_ratio"] < 1.05)
+        & (table["mean_shift"].abs().max() < 1.5),
+        discrete=table["variable"].isin(results.setting("discrete")),
+    )
     found = table[(table["size"] > 0) | (table["p_value"] <= alpha)]
     found = found.sort_values("size", ascending=False, kind="stable")
+    # Where a sampler stops short of a neck, the scale is the cause and the rest follows from it.
+    found = found.sort_values("neck", ascending=False, kind="stable")
 
     rows = [(row.tested, _error(row)) for row in found.head(MAX_LINES).itertuples()]
     if len(found) > MAX_LINES:
@@ -66,53 +101,59 @@ def _rejection(results: Results, alpha: float) -> list[str]:
     if len(clear) > 4:
         clear = [f"{len(clear)} other variables" if rows else "each variable"]
     rows += [(name, "nothing found") for name in clear]
-    width = max(len(name) for name, _ in rows)
 
-    small = (
-        joint["stein_ess"].item() >= AMPLE_ESS
-        and not joint["unreported_p_value"].item() <= alpha
-        and table["mean_shift_se"].notna().all()
-        and not (stated["shift"].abs() > SMALL_SHIFT).any()
-        and not (stated["log_ratio"].abs() > np.log(SMALL_RATIO)).any()
-        and (table["mean_shift"].abs() - table["mean_shift_se"] < 2 * SMALL_SHIFT).all()
-        and (np.abs(np.log(table["sd_ratio"])) < 2 * np.log(SMALL_RATIO)).all()
-    )
-    p = _p(joint["p_value"].item())
-    lines = [
-        f"These draws differ detectably from the model's posterior ({p}), but little in mean or sd."
-        if small
-        else f"These draws do not follow the model's posterior ({p}).",
-        _accuracy(results),
-        *(f"  {name:<{width}}  {text}" for name, text in rows),
-    ]
     chains = joint["chain"].values[joint["chain_p_value"].values <= alpha]
+    elsewhere = joint["unreported_p_value"].item() <= alpha
+    small = not elsewhere and joint["stein_ess"].item() >= AMPLE_ESS and _all_small(table, alpha)
+    lines = [_headline(results, small), _accuracy(results), *_columns(rows)]
     if len(chains):
         lines.append(f"Chain {', '.join(map(str, chains))} is off, and differs from the others.")
-    if joint["unreported_p_value"].item() <= alpha:
+    if elsewhere:
         lines.append("A variable outside var_names is off.")
     elif found.empty and not (rest <= alpha).any() and not len(chains):
         lines.append("The error shows only jointly, as a wrong correlation would.")
     return [*lines, f"Next: {_advice(found, small, len(chains) > 0, joint.sizes['chain'])}"]
 
 
-def _error(row: tuple) -> str:
-    shift, log_ratio = row.shift, row.log_ratio  # type: ignore[attr-defined]
-    parts = []
-    if not np.isnan(log_ratio):
-        factor = np.exp(abs(log_ratio))
+def _all_small(table: pd.DataFrame, alpha: float) -> bool:
+    """Whether no stated error is large, and no unstated one could well be."""
+    if table["neck"].any() or (table["discrete"] & (table["p_value"] <= alpha)).any():
+        return False
+    table = table[~table["discrete"]]
+    shift = table["mean_shift"].abs() - table["mean_shift_se"]
+    log_ratio = np.log(table["sd_ratio"]).abs() - table["log_sd_ratio_se"]
+    return bool(
+        not (table["shift"].abs() > SMALL_SHIFT).any()
+        and not (table["log_ratio"].abs() > SMALL_LOG_RATIO).any()
+        and (shift < 2 * SMALL_SHIFT).all()
+        and (log_ratio < 2 * SMALL_LOG_RATIO).all()
+    )
+
+
+def _error(row: Any) -> str:
+    if row.discrete:
+        return "wrong probabilities, given the other variables"
+    parts = ["stops short of a funnel's neck"] if row.neck else []
+    if not np.isnan(row.log_ratio):
+        factor = np.exp(abs(row.log_ratio))
         digits = 2 if factor < 1.2 else 1 if factor < 10 else 0
-        parts.append(f"{factor:,.{digits}f}x too {'wide' if log_ratio > 0 else 'narrow'}")
-    if not np.isnan(shift):
-        digits = 2 if abs(shift) < 0.3 else 1 if abs(shift) < 10 else 0
-        parts.append(f"mean {abs(shift):,.{digits}f} sd too {'high' if shift > 0 else 'low'}")
+        parts.append(f"{factor:,.{digits}f}x too {'wide' if row.log_ratio > 0 else 'narrow'}")
+    if not np.isnan(row.shift):
+        size = abs(row.shift)
+        digits = 2 if size < 0.3 else 1 if size < 10 else 0
+        parts.append(f"mean {size:,.{digits}f} sd too {'high' if row.shift > 0 else 'low'}")
     return ", ".join(parts) or "off in shape or dependence; no clear error in mean or sd"
 
 
 def _advice(found: pd.DataFrame, small: bool, bad_chain: bool, n_chains: int) -> str:
+    if found["neck"].any():
+        return "for a hierarchical scale, the non-centred form; then NUTS with a high target_accept."
     if bad_chain:
         return "look at that chain's trace plot, then tune for longer or start it elsewhere."
     if small:
         return "means and sds are usable. For tail probabilities, use a more exact sampler."
+    if found["discrete"].any():
+        return "check the step that samples the discrete variables, or marginalize them."
     if n_chains > 1:
         return (
             "raise target_accept or reparametrize; with a custom step or edited draws, check those."
@@ -124,9 +165,18 @@ def _advice(found: pd.DataFrame, small: bool, bad_chain: bool, n_chains: int) ->
     return "use NUTS; if these are NUTS draws, raise target_accept or reparametrize."
 
 
+def _headline(results: Results, small: bool = False) -> str:
+    p = _p(results.joint["p_value"].item())
+    if small:
+        return f"These draws differ detectably from the posterior ({p}), but little in mean or sd."
+    return f"These draws do not follow the model's posterior ({p})."
+
+
 def _accuracy(results: Results) -> str:
     ess = results.joint["stein_ess"].item()
     draws = f"{results.joint.attrs['n_draws']:,} draws"
+    if np.isnan(ess):
+        return f"{draws} were tested."
     if ess < 1.5:
         return f"{draws} are no more accurate than a single independent one."
     return f"{draws} are as accurate as about {float(f'{ess:.2g}'):,.0f} independent ones."
@@ -135,8 +185,16 @@ def _accuracy(results: Results) -> str:
 def _notes(results: Results) -> list[str]:
     inputs = results.setting("deterministics")
     notes = [substitution(name, inputs[name]) for name in results.setting("substituted")]
-    if discrete := results.setting("discrete"):
-        notes.append(f"Not checked: {', '.join(discrete)}. Discrete variables are taken as drawn.")
+    if copies := sum(mode["relabelling"] for mode in results.setting("modes")):
+        notes.append(
+            f"Only a relabelling: {_count(copies, 'other mode')} with the same values in another "
+            "order, as a mixture's components give."
+        )
+    if unchecked := results.setting("unchecked"):
+        notes.append(
+            f"Not checked: {', '.join(unchecked)}. Their discrete elements are too many, or cannot "
+            "change one at a time, so they are taken as drawn."
+        )
     return notes
 
 
@@ -144,8 +202,13 @@ def substitution(name: str, inputs: list[str]) -> str:
     return f"{name} is a Deterministic, so its free variables are reported: {', '.join(inputs)}."
 
 
+def _columns(rows: list[tuple[str, str]]) -> list[str]:
+    width = max((len(name) for name, _ in rows), default=0)
+    return [f"  {name:<{width}}  {text}" for name, text in rows]
+
+
 def _p(p_value: float) -> str:
-    return "p < 0.001" if p_value < 0.00099 else f"p = {p_value:.2g}"
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
 
 
 def _count(number: int, noun: str) -> str:

@@ -13,26 +13,30 @@ from pymc_ksd._model.scoring import score_trace
 from pymc_ksd._model.structure import (
     free_inputs,
     given_or_active,
-    is_continuous,
     model_fingerprint,
     pymc_model,
     require_continuous,
+    trace_variables,
 )
-from pymc_ksd._model.validity import require_no_break, require_true_gradient
+from pymc_ksd._model.target import target_of
+from pymc_ksd._model.validity import (
+    LONG_SEARCH,
+    QUICK_SEARCH,
+    require_no_break,
+    require_true_gradient,
+)
 from pymc_ksd._progress import show_progress
 from pymc_ksd._trace.containers import Trace, as_trace, with_groups
-from pymc_ksd._trace.results import find_results, require_results, trace_fingerprint
+from pymc_ksd._trace.results import CHOSEN, find_results, require_results, trace_fingerprint
 from pymc_ksd._trace.tables import VarNames, element_table, select, select_reported, variable_table
 from pymc_ksd._verdict import substitution, verdict
-from pymc_ksd.arrays._check import SUSPICIOUS, check
-from pymc_ksd.arrays._input import as_kernel, as_seed
-from pymc_ksd.arrays._smoothness import Probe
+from pymc_ksd.arrays._check import SUSPICIOUS, Check
+from pymc_ksd.arrays._input import as_count, as_kernel, as_seed
 from pymc_ksd.arrays._types import Seed, silently
 from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Kernel
 
 COLUMNS = ["ksd", "stein_ess", "mean_shift", "sd_ratio", "p_value"]
-QUICK_SEARCH, LONG_SEARCH = 128, 2048  # segments searched for a break in the density
 
 _log = logging.getLogger("pymc.ksd")  # under PyMC's logger, which shows notes by default
 
@@ -56,9 +60,10 @@ def compute_scores(
         The trace, with the groups ``unconstrained_draws`` and ``scores``. Their variables have the
         names of PyMC's value variables, such as ``sigma_log__``.
     """
-    trace = as_trace(idata)
+    trace, model = as_trace(idata), given_or_active(model)
+    require_continuous(pymc_model(model))
     track = show_progress if progressbar else silently
-    scored = score_trace(trace, given_or_active(model), check_model, compile_kwargs or {}, track)
+    scored = score_trace(trace, model, check_model, compile_kwargs, track)
     return with_groups(trace, score_groups(scored), extend_inferencedata)
 
 
@@ -70,6 +75,7 @@ def compute_ksd(
     filter_vars: Literal["like", "regex"] | None = None,
     kernel: Kernel | None = None,
     random_seed: Seed = 0,
+    search_budget: int | None = None,
     check_model: bool = True,
     extend_inferencedata: bool = True,
     progressbar: bool = True,
@@ -92,6 +98,9 @@ def compute_ksd(
         The kernel of the joint statistic. The default is ``IMQ()``.
     random_seed : int, numpy.random.Generator or None, default 0
         It is fixed by default, so that one trace always gets one verdict.
+    search_budget : int, optional
+        How many gradients to spend on looking for missed modes. The default is at most one for
+        each draw, and 0 turns the search off.
     check_model : bool, default True
         Whether to hold the trace's stored data and log densities against the model.
     extend_inferencedata : bool, default True
@@ -104,7 +113,8 @@ def compute_ksd(
     Returns
     -------
     InferenceData or DataTree
-        The trace, with the groups ``ksd``, ``ksd_variables`` and ``ksd_elements``.
+        The trace, with the groups ``ksd``, ``ksd_variables``, ``ksd_elements`` and
+        ``ksd_marginals``.
 
     Raises
     ------
@@ -117,45 +127,41 @@ def compute_ksd(
     """
     trace, model = as_trace(idata), given_or_active(model)
     kernel, seed, backend = as_kernel(kernel), as_seed(random_seed), pymc_model(model)
-    continuous = require_continuous(backend)
-    deterministics = {
-        variable.name: [name for name in free_inputs(backend, variable.name) if name in continuous]
-        for variable in backend.deterministics
-    }
-    sources = {name: [name] for name in continuous} | deterministics
+    if search_budget is not None:
+        search_budget = as_count(search_budget, "search_budget", least=0)
+    deterministics = {v.name: free_inputs(backend, v.name) for v in backend.deterministics}
+    sources = {rv.name: [rv.name] for rv in backend.free_RVs} | deterministics
     reported, substituted = select(sources, var_names, filter_vars)
 
     track = show_progress if progressbar else silently
-    scored = score_trace(trace, model, check_model, compile_kwargs or {}, track)
-    density, rng = scored.density, np.random.default_rng(seed)
-    probe_rng = rng.spawn(1)[0]
-    probe = Probe(density.draws, scored.logp, scored.scores, density, density.epsilon)
-    require_no_break(probe, density, scored.columns, QUICK_SEARCH, probe_rng)
-    require_true_gradient(probe, scored.columns, probe_rng)
-    draws, scores = scored.by_chain(density.draws), scored.by_chain(scored.scores)
-    found = check(draws, scores, scored.layout, kernel, rng, density, track)
-    if found.result.p_value <= SUSPICIOUS:  # look harder at the model before blaming the draws
-        require_no_break(probe, density, scored.columns, LONG_SEARCH, probe_rng)
+    scored = score_trace(trace, model, check_model, compile_kwargs, track)
+    rng = np.random.default_rng(seed)
+    (probe_rng,) = rng.spawn(1)
+    require_no_break(scored, QUICK_SEARCH, probe_rng)
+    require_true_gradient(scored, probe_rng)
+    draws, scores = scored.by_chain(scored.draws), scored.by_chain(scored.scores)
+    target = target_of(scored, backend, search_budget)
+    check = Check(
+        draws, scores, target, kernel, rng, track, chosen=CHOSEN in scored.posterior.attrs
+    )
+    if check.p_value <= SUSPICIOUS:  # look harder at the model before blaming the draws
+        require_no_break(scored, LONG_SEARCH, probe_rng)
+    check.measure()
 
-    # Bambi's trace holds group effects in place of the free variables that they come from.
-    names = [*backend.free_RVs, *backend.value_vars]
-    watched = [variable.name for variable in names] + [
-        rv.name.removesuffix("_offset") for rv in backend.free_RVs
-    ]
+    watched = trace_variables(backend)
     settings = {
         "pymc_ksd_version": __version__,
         "kernel": repr(kernel),
         "random_seed": seed,
         "check_model": bool(check_model),
-        "discrete": [rv.name for rv in backend.free_RVs if not is_continuous(rv)],
+        "search_budget": target.search_budget if check.searched else 0,
         "deterministics": deterministics,
         "substituted": substituted,
-        "trace_variables": sorted(set(watched)),
+        "trace_variables": watched,
         "trace_fingerprint": trace_fingerprint(trace, watched),
         "model_fingerprint": model_fingerprint(backend),
     }
-    reported = [name for name in reported if name in scored.variables]
-    results = result_groups(scored, found, reported, settings)
+    results = result_groups(scored, check, reported, settings)
     for name in substituted:
         _log.info(substitution(name, deterministics[name]))
     return with_groups(trace, results.groups, extend_inferencedata)

@@ -13,7 +13,7 @@ from helpers import PYMC_5, SCHOOLS, edited, group, group_names, make_trace
 import pymc_ksd as pk
 from pymc_ksd import _progress
 
-GROUPS = ["ksd", "ksd_elements", "ksd_variables"]
+GROUPS = ["ksd", "ksd_elements", "ksd_marginals", "ksd_variables"]
 ONE = {"school": "Choate", "year": 2021}
 
 

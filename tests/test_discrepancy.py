@@ -13,7 +13,8 @@ from benchmarks import targets
 from pymc_ksd import KSDError
 from pymc_ksd.arrays import ksd_squared
 from pymc_ksd.arrays._layout import Layout, Variable
-from pymc_ksd.arrays._pairs import TILE, block_sums
+from pymc_ksd.arrays._pairs import Points, block_sums
+from pymc_ksd.arrays._tiles import TILE
 from pymc_ksd.arrays._precondition import Preconditioner
 from pymc_ksd.kernels import IMQ, Gaussian
 
@@ -41,7 +42,9 @@ def test_block_sums_match_autodiff(kernel, function, n_draws, rng):
     blocks = np.unique(np.sort(rng.integers(9, size=n_draws)), return_inverse=True)[1]
     members = (blocks == np.arange(blocks[-1] + 1)[:, None]) * weights
     expected = members @ dense.stein_matrix(function, x, s) @ members.T
-    np.testing.assert_allclose(block_sums(x, s, weights, blocks, kernel), expected, rtol=1e-9)
+    np.testing.assert_allclose(
+        block_sums(kernel, Points(x, s, weights, blocks)), expected, rtol=1e-9
+    )
 
 
 @pytest.mark.parametrize("unit", [1.0, 1e6])
@@ -57,7 +60,7 @@ def test_weighted_u_and_v_statistics(unit, rng):
 
 
 def test_integer_weights_equal_repeats(rng):
-    x, s = targets.log_gamma(rng.normal(size=(50, 3)))
+    x, s, _ = targets.log_gamma(rng.normal(size=(50, 3)))
     counts = rng.integers(4, size=50)
     repeated = ksd_squared(x.repeat(counts, axis=0), s.repeat(counts, axis=0))
     assert ksd_squared(x, s, weights=counts) == pytest.approx(repeated)
@@ -67,7 +70,7 @@ def test_integer_weights_equal_repeats(rng):
 @given(st.integers(0, 10**6), st.integers(1, 60), st.integers(50, 120))
 def test_units_and_origin_do_not_matter(seed, n_elements, n_draws):
     rng = np.random.default_rng(seed)
-    x, s = targets.log_gamma(rng.normal(size=(n_draws, n_elements)))
+    x, s, _ = targets.log_gamma(rng.normal(size=(n_draws, n_elements)))
     units = 10.0 ** rng.uniform(-8, 8, n_elements)
     assert ksd_squared((x + 50) * units, s / units) == pytest.approx(ksd_squared(x, s), rel=1e-6)
 

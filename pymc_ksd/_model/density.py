@@ -27,25 +27,21 @@ EVALUATION_ERRORS = (ArithmeticError, AssertionError, IndexError, RuntimeError, 
 
 
 class Density:
-    """A model's log density over a flat vector, with discrete variables held at a draw's values.
-
-    `values` holds each free variable's unconstrained draws, one row for each.
-    """
+    """A model's log density over a flat vector of continuous values and one of discrete values."""
 
     def __init__(
         self,
         model: pm.Model,
         transforms: Mapping[str, Any],
-        values: Mapping[str, Array],
+        shapes: Mapping[str, tuple[int, ...]],
         compile_kwargs: Mapping[str, Any],
     ) -> None:
         variables = {rv.name: value_variable(rv, transforms[rv.name]) for rv in model.free_RVs}
         terms = _log_density_terms(model, variables, transforms)
         continuous = [rv.name for rv in model.free_RVs if is_continuous(rv)]
         discrete = [name for name in variables if name not in continuous]
-        self.draws = _flattened(values, continuous, np.float64)
-        self._discrete = _flattened(values, discrete, np.int64)
-        self.epsilon = max(float(np.finfo(variables[name].dtype).eps) for name in continuous)
+        dtypes = ["float64", *(variables[name].dtype for name in continuous)]
+        self.epsilon = max(float(np.finfo(dtype).eps) for dtype in dtypes)
         self.last_error: Exception | None = None
 
         self._inputs = [pt.dvector("point"), pt.lvector("discrete")]
@@ -53,7 +49,7 @@ class Density:
         for flat, names in zip(self._inputs, (continuous, discrete), strict=True):
             start = 0
             for name in names:
-                shape = values[name].shape[1:]
+                shape = shapes[name]
                 piece = flat[start : start + math.prod(shape)].reshape(shape)
                 pieces[variables[name]] = typed_like(variables[name], piece)
                 start += math.prod(shape)
@@ -71,25 +67,25 @@ class Density:
             )
         self._function.trust_input = True
 
-    def __call__(self, points: Array, origins: Array) -> tuple[Array, Array]:
+    def __call__(self, points: Array, discrete: Array) -> tuple[Array, Array]:
         """Return log densities and scores; NaN where the model cannot be evaluated."""
-        points = np.ascontiguousarray(points)
+        points, discrete = np.ascontiguousarray(points), np.ascontiguousarray(discrete)
         logp, scores = np.empty(len(points)), np.empty(points.shape)
         with np.errstate(all="ignore"):
-            for row, origin in enumerate(origins):
+            for row in range(len(points)):
                 try:
-                    logp[row], scores[row] = self._function(points[row], self._discrete[origin])
+                    logp[row], scores[row] = self._function(points[row], discrete[row])
                 except EVALUATION_ERRORS as error:
                     logp[row], scores[row], self.last_error = np.nan, np.nan, error
         return logp, scores
 
-    def terms(self, point: Array, origin: int) -> dict[str, float]:
+    def terms(self, point: Array, discrete: Array) -> dict[str, float]:
         """Return each variable's and Potential's share of the log density, for error messages."""
         shares = {}
         with np.errstate(all="ignore"):
             for name, function in self._term_functions.items():
                 try:
-                    shares[name] = float(function(point, self._discrete[origin]))
+                    shares[name] = float(function(point, discrete))
                 except EVALUATION_ERRORS:
                     shares[name] = np.nan
         return shares
@@ -133,12 +129,6 @@ def _with_stable_logits(graph: Any) -> Any:
 
 def _is(variable: Any, op: Any) -> bool:
     return variable.owner is not None and variable.owner.op == op
-
-
-def _flattened(values: Mapping[str, Array], names: list[str], dtype: type) -> Array:
-    n_draws = len(next(iter(values.values())))
-    columns = [values[name].reshape(n_draws, -1) for name in names]
-    return np.hstack([np.empty((n_draws, 0)), *columns]).astype(dtype, copy=False)
 
 
 def _log_density_terms(

@@ -9,7 +9,7 @@ import pymc as pm
 import xarray as xr
 from pymc.backends.arviz import find_constants, find_observations
 
-from pymc_ksd._model.density import Density
+from pymc_ksd._model.scored import Scored
 from pymc_ksd._model.structure import density_inputs, is_continuous, labels_of
 from pymc_ksd._trace.containers import Trace, get_group
 from pymc_ksd._trace.labels import SAMPLE_DIMS, aligned, at_same_draws
@@ -82,14 +82,13 @@ class StoredLogp:
         epsilon = max(float(np.finfo(dtype).eps) for dtype in dtypes if dtype.kind == "f")
         return cls(values.astype(float), epsilon)
 
-    def require_match(
-        self, density: Density, logp: Array, scores: Array, columns: list[slice]
-    ) -> None:
-        """Raise unless it equals `logp`, up to a constant and NumPyro's sign."""
-        size = np.abs(logp) + np.einsum("ij,ij->i", np.abs(scores), np.abs(density.draws) + 1)
-        tolerance = 1e-4 + 8 * max(self.epsilon, density.epsilon) * np.median(size)
+    def require_match(self, scored: Scored) -> None:
+        """Raise unless it equals the model's, up to a constant and NumPyro's sign."""
+        logp, scores = scored.logp, scored.scores
+        size = np.abs(logp) + np.einsum("ij,ij->i", np.abs(scores), np.abs(scored.draws) + 1)
+        tolerance = 1e-4 + 8 * max(self.epsilon, scored.density.epsilon) * np.median(size)
         error = min(_spread(logp - self.values), _spread(logp + self.values))
-        if error > tolerance and not self._taken_midway(density, columns, tolerance):
+        if error > tolerance and not self._taken_midway(scored, tolerance):
             raise TraceMismatchError(
                 "The log densities stored in the trace differ from this model's, typically by "
                 f"{error:.2g} beyond a constant. Since sampling, the priors, the likelihood, the "
@@ -97,16 +96,20 @@ class StoredLogp:
                 f"called pm.set_data, set the fitted data again. {SKIP}"
             )
 
-    def _taken_midway(self, density: Density, columns: list[slice], tolerance: float) -> bool:
+    def _taken_midway(self, scored: Scored, tolerance: float) -> bool:
         """Whether NUTS ran before a custom step, and so saw some variables' previous values."""
+        columns = scored.layout.columns
         rows = np.linspace(1, len(self.values) - 1, 5).astype(int)
         sizes = sorted(range(1, len(columns)), key=lambda size: min(size, len(columns) - size))
         subsets = (runs for size in sizes for runs in itertools.combinations(columns, size))
         for runs in itertools.islice(subsets, MAX_SUBSETS):
-            points = density.draws[rows]
+            points = scored.draws[rows]
             for run in runs:
-                points[:, run] = density.draws[rows - 1, run]
-            if np.median(np.abs(density(points, rows)[0] - self.values[rows])) < tolerance:
+                points[:, run] = scored.draws[rows - 1, run]
+            if (
+                np.median(np.abs(scored.log_density(points, rows)[0] - self.values[rows]))
+                < tolerance
+            ):
                 return True
         return False
 

@@ -1,7 +1,8 @@
-"""From a trace and a model to unconstrained draws and their scores."""
+"""From traces and a model to unconstrained draws and their scores."""
 
+import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,134 +14,152 @@ from pymc_ksd._model.bambi import as_sampled
 from pymc_ksd._model.density import Density
 from pymc_ksd._model.mismatch import StoredLogp, changed_data
 from pymc_ksd._model.reading import Draws, read_draws
+from pymc_ksd._model.scored import Free, Scored
 from pymc_ksd._model.structure import is_continuous, pymc_model
-from pymc_ksd._model.transforms import Tested, describe, valid_transform
+from pymc_ksd._model.transforms import describe, valid_transform
 from pymc_ksd._model.unconstrain import constrain, refuse, unconstrain, value_variable
 from pymc_ksd._trace.containers import Trace, get_group
 from pymc_ksd._trace.labels import by_chain_and_draw
 from pymc_ksd.arrays._input import MAX_MAGNITUDE
-from pymc_ksd.arrays._layout import Layout
 from pymc_ksd.arrays._types import Array, Track
-from pymc_ksd.errors import KSDError
+from pymc_ksd.errors import KSDError, TraceMismatchError
 
 DRAWS_AT_ONCE = 100
 
 
 @dataclass(frozen=True)
-class Column:
-    """A continuous free variable."""
+class Source:
+    """A trace's draws, with what it says about the model that made it."""
 
-    value_name: str
-    labelled: xr.DataArray
-    """Its draws as users know them."""
-    tested: Tested
+    draws: Draws
+    stored: StoredLogp | None
+    changed: TraceMismatchError | None
 
-
-@dataclass(frozen=True)
-class Scored:
-    """A trace's flattened draws in unconstrained space, with their scores."""
-
-    posterior: xr.Dataset
-    variables: dict[str, Column]
-    density: Density
-    logp: Array
-    scores: Array
-
-    @property
-    def layout(self) -> Layout:
-        return Layout(tuple(column.tested.variable for column in self.variables.values()))
-
-    @property
-    def columns(self) -> dict[str, slice]:
-        return dict(zip(self.variables, self.layout.columns, strict=True))
-
-    def by_chain(self, rows: Array) -> Array:
-        return rows.reshape(self.posterior.sizes["chain"], self.posterior.sizes["draw"], -1)
+    @classmethod
+    def read(cls, trace: Trace, model: Any, check_model: bool) -> "Source":
+        backend = pymc_model(model)
+        posterior = as_sampled(by_chain_and_draw(get_group(trace, "posterior")), model)
+        stored = StoredLogp.find(trace, posterior, backend) if check_model else None
+        changed = changed_data(trace, backend) if check_model else None
+        # Predictions can overwrite the stored data, so log densities that match have the last word.
+        if changed and stored is None:
+            raise changed
+        with _blaming(changed):
+            return cls(read_draws(trace, posterior, backend), stored, changed)
 
 
-def score_trace(
-    trace: Trace, model: Any, check_model: bool, compile_kwargs: Mapping[str, Any], track: Track
-) -> Scored:
-    backend = pymc_model(model)
-    posterior = as_sampled(by_chain_and_draw(get_group(trace, "posterior")), model)
-    stored = StoredLogp.find(trace, posterior, backend) if check_model else None
-    changed = changed_data(trace, backend) if check_model else None
-    # Predictions can overwrite the stored data, so log densities that match have the last word.
-    if changed and stored is None:
-        raise changed
+@contextlib.contextmanager
+def _blaming(changed: TraceMismatchError | None) -> Iterator[None]:
+    """Report changed data as the cause of any fault in the draws."""
     try:
-        return _score(read_draws(trace, posterior, backend), backend, stored, compile_kwargs, track)
+        yield
     except KSDError:
         if changed:
             raise changed from None
         raise
 
 
-def _score(
-    draws: Draws,
-    model: pm.Model,
-    stored: StoredLogp | None,
-    compile_kwargs: Mapping[str, Any],
+class Scorer:
+    """Scores any number of one model's traces in one space, and compiles once."""
+
+    def __init__(
+        self,
+        model: Any,
+        sources: Sequence[Source],
+        compile_kwargs: Mapping[str, Any] | None,
+        track: Track,
+    ) -> None:
+        self._model = backend = pymc_model(model)
+        self._compile_kwargs, self._track = compile_kwargs or {}, track
+        self._own = {rv.name: backend.rvs_to_transforms[rv] for rv in backend.free_RVs}
+        self._valid = self._own | {
+            rv.name: valid_transform(
+                rv, self._own[rv.name], [s.draws.values[rv.name] for s in sources]
+            )
+            for rv in backend.free_RVs
+            if is_continuous(rv)
+        }
+        self._densities: dict[bool, Density] = {}
+
+    def score(self, source: Source) -> Scored:
+        with _blaming(source.changed):
+            scored = self._score(source.draws, self._valid)
+            if source.stored is not None:
+                # The sampler recorded its log density under the model's own transforms.
+                same = self._valid == self._own
+                source.stored.require_match(
+                    scored if same else self._score(source.draws, self._own)
+                )
+        return scored
+
+    def _score(self, draws: Draws, transforms: Mapping[str, Any]) -> Scored:
+        model, values = self._model, {}
+        continuous: dict[str, Free] = {}
+        discrete: dict[str, Free] = {}
+        for rv in model.free_RVs:
+            transform = transforms[rv.name]
+            value_name = value_variable(rv, transform).name
+            stored = draws.unconstrained.get(value_name)
+            rows = unconstrain(model, rv, transform, draws.values, stored, draws.posterior)
+            values[rv.name] = rows
+            if rows.size:
+                backward = functools.partial(_backward, model, rv, draws, rows)
+                tested = describe(rv, transform, rows.shape[1:], backward)
+                kind = continuous if is_continuous(rv) else discrete
+                kind[rv.name] = Free(value_name, draws.labelled[rv.name], transform, tested)
+
+        if (own := transforms is self._own) not in self._densities:
+            shapes = {name: rows.shape[1:] for name, rows in values.items()}
+            self._densities[own] = Density(model, transforms, shapes, self._compile_kwargs)
+        density = self._densities[own]
+        n_draws = len(rows)
+        points, integers = (
+            np.hstack(
+                [np.empty((n_draws, 0)), *(values[name].reshape(n_draws, -1) for name in kind)]
+            )
+            for kind in (continuous, discrete)
+        )
+        integers = integers.astype(np.int64)
+        logp, scores = np.empty(n_draws), np.empty(points.shape)
+        for start in self._track(range(0, n_draws, DRAWS_AT_ONCE), "Scoring draws"):
+            batch = slice(start, start + DRAWS_AT_ONCE)
+            logp[batch], scores[batch] = density(points[batch], integers[batch])
+        _require_finite(density, points, integers, logp, scores, draws.posterior)
+        return Scored(
+            draws.posterior, continuous, discrete, density, points, integers, logp, scores
+        )
+
+
+def score_trace(
+    trace: Trace,
+    model: Any,
+    check_model: bool,
+    compile_kwargs: Mapping[str, Any] | None,
     track: Track,
 ) -> Scored:
-    def evaluate(transforms: Mapping[str, Any]) -> tuple[dict[str, Array], Density, Array, Array]:
-        values = {
-            rv.name: unconstrain(
-                model,
-                rv,
-                transforms[rv.name],
-                draws.values,
-                draws.unconstrained.get(value_variable(rv, transforms[rv.name]).name),
-                draws.posterior,
-            )
-            for rv in model.free_RVs
-        }
-        density = Density(model, transforms, values, compile_kwargs)
-        return values, density, *_at_draws(density, draws.posterior, track)
+    source = Source.read(trace, model, check_model)
+    return Scorer(model, [source], compile_kwargs, track).score(source)
 
-    own = {rv.name: model.rvs_to_transforms[rv] for rv in model.free_RVs}
-    continuous = [rv for rv in model.free_RVs if is_continuous(rv)]
-    valid = own | {
-        rv.name: valid_transform(rv, own[rv.name], draws.values[rv.name]) for rv in continuous
-    }
-    values, density, logp, scores = evaluate(valid)
 
+def _backward(
+    model: pm.Model, rv: Any, draws: Draws, rows: Array, transform: Any, u: float
+) -> Array:
     first = {name: array[:1] for name, array in draws.values.items()}
-
-    def backward(rv: Any, transform: Any, constant: float) -> Array:
-        point = np.full_like(values[rv.name][:1], constant)
-        return constrain(model, rv, transform, point, first)[0]
-
-    variables = {
-        rv.name: Column(
-            value_variable(rv, valid[rv.name]).name,
-            draws.labelled[rv.name],
-            describe(
-                rv, valid[rv.name], values[rv.name].shape[1:], functools.partial(backward, rv)
-            ),
-        )
-        for rv in continuous
-        if values[rv.name].size
-    }
-    scored = Scored(draws.posterior, variables, density, logp, scores)
-    if stored is not None:
-        # The sampler recorded its log density under the model's own transforms.
-        sampled = (density, logp, scores) if valid == own else evaluate(own)[1:]
-        stored.require_match(*sampled, scored.layout.columns)
-    return scored
+    return constrain(model, rv, transform, np.full_like(rows[:1], u), first)[0]
 
 
-def _at_draws(density: Density, posterior: xr.Dataset, track: Track) -> tuple[Array, Array]:
-    rows = np.arange(len(density.draws))
-    logp, scores = np.empty(len(rows)), np.empty(density.draws.shape)
-    for start in track(range(0, len(rows), DRAWS_AT_ONCE), "Scoring draws"):
-        batch = slice(start, start + DRAWS_AT_ONCE)
-        logp[batch], scores[batch] = density(density.draws[batch], rows[batch])
-
+def _require_finite(
+    density: Density,
+    points: Array,
+    discrete: Array,
+    logp: Array,
+    scores: Array,
+    posterior: xr.Dataset,
+) -> None:
     impossible = ~np.isfinite(logp)
     if impossible.any():
         row = int(impossible.argmax())
-        terms = density.terms(density.draws[row], row)
+        terms = density.terms(points[row], discrete[row])
         names = ", ".join(name for name, term in terms.items() if not np.isfinite(term))
         cause = f" PyTensor said: {str(density.last_error).splitlines()[:1]}"
         refuse(
@@ -153,10 +172,9 @@ def _at_draws(density: Density, posterior: xr.Dataset, track: Track) -> tuple[Ar
             + (cause if density.last_error else ""),
         )
     refuse(
-        ~(np.abs(scores) < MAX_MAGNITUDE) | ~(np.abs(density.draws) < MAX_MAGNITUDE),
+        ~(np.abs(scores) < MAX_MAGNITUDE) | ~(np.abs(points) < MAX_MAGNITUDE),
         posterior,
         "The score is NaN or overflows",
         "If the fit diverged, fit again. Otherwise look in the model for a gradient that is "
         "undefined, such as that of sqrt(0) or of the unused branch of a switch.",
     )
-    return logp, scores

@@ -33,6 +33,8 @@ def pymc_model(model: Any) -> pm.Model:
         return model.backend.model
     if not hasattr(model, "free_RVs"):
         raise KSDError(f"model is a {type(model).__name__}. Pass a PyMC or Bambi model.")
+    if not model.free_RVs:
+        raise KSDError("The model has no free variables. Pass the model that made the trace.")
     return model
 
 
@@ -40,19 +42,7 @@ def is_continuous(rv: Any) -> bool:
     return rv.dtype.startswith("float")
 
 
-def require_continuous(model: pm.Model) -> list[str]:
-    """Name the continuous free variables, of which there must be one."""
-    names = [rv.name for rv in model.free_RVs if is_continuous(rv)]
-    if not names:
-        raise UnsupportedModelError(
-            f"The model has no continuous free variable (it has {model.free_RVs}), so it has no "
-            "score. Use R-hat and ESS for discrete variables."
-        )
-    return names
-
-
 def free_labels(model: pm.Model) -> dict[str, Labels]:
-    require_continuous(model)
     shapes = model.eval_rv_shapes()
     return {rv.name: labels_of(model, rv.name, shapes[rv.name]) for rv in model.free_RVs}
 
@@ -76,10 +66,24 @@ def free_inputs(model: pm.Model, name: str) -> list[str]:
     return [rv.name for rv in model.free_RVs if rv in found]
 
 
+def require_continuous(model: pm.Model) -> None:
+    if not any(is_continuous(rv) for rv in model.free_RVs):
+        raise UnsupportedModelError(
+            f"The model has no continuous free variable, only {model.free_RVs}, so it has no "
+            "score. compute_ksd can still check its draws."
+        )
+
+
 def density_inputs(model: pm.Model) -> list[Any]:
     """Return every graph variable that the log density is built from."""
     observations = [model.rvs_to_values[rv] for rv in model.observed_RVs]
     return list(ancestors([*model.basic_RVs, *model.potentials, *observations]))
+
+
+def trace_variables(model: pm.Model) -> list[str]:
+    """Name what a trace may hold that the free variables are read from."""
+    names = {variable.name for variable in [*model.free_RVs, *model.value_vars]}
+    return sorted(names | {name.removesuffix("_offset") for name in names})  # Bambi's effects
 
 
 def model_fingerprint(model: pm.Model) -> str:

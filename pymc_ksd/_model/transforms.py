@@ -1,7 +1,7 @@
 """Choose for each variable a transform under which Stein's identity holds, and describe it."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,7 +47,7 @@ def name_of(transform: Any) -> str | None:
     return None if transform is None else getattr(transform, "name", type(transform).__name__)
 
 
-def valid_transform(rv: Any, transform: Any, draws: Array) -> Any:
+def valid_transform(rv: Any, transform: Any, draws: Sequence[Array]) -> Any:
     """Return the model's transform, or a better one where that leaves a wall or wraps around."""
     name = name_of(transform)
     if name in (None, "ordered", "sumto1"):
@@ -64,7 +64,7 @@ def valid_transform(rv: Any, transform: Any, draws: Array) -> Any:
         )
     if name_of(transform) == "circular":
         # Only two cuts are on offer, so that the draws' chance errors do not choose it.
-        return CutCircle(np.where(np.cos(draws).mean(axis=0) < -0.2, np.pi, 0.0))
+        return CutCircle(np.where(np.cos(np.concatenate(draws)).mean(axis=0) < -0.2, np.pi, 0.0))
     return transform
 
 

@@ -1,13 +1,12 @@
 """Refuse a model under which exact draws would be rejected, and name the cause."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
-from pymc_ksd._model.density import Density
+from pymc_ksd._model.scored import Scored
 from pymc_ksd.arrays._smoothness import SMALLEST_JUMP, Flaw, Probe
 from pymc_ksd.errors import UnsupportedModelError
 
+QUICK_SEARCH, LONG_SEARCH = 128, 2048  # segments to search for a break
 REMEDIES = {
     "wall": (
         "falls abruptly to zero",
@@ -21,31 +20,26 @@ REMEDIES = {
 }
 
 
-def require_no_break(
-    probe: Probe,
-    density: Density,
-    columns: Mapping[str, slice],
-    n_segments: int,
-    rng: np.random.Generator,
-) -> None:
-    flaw = probe.find_break(n_segments, rng)
+def require_no_break(scored: Scored, n_segments: int, rng: np.random.Generator) -> None:
+    flaw = _probe(scored).find_break(n_segments, rng) if scored.continuous else None
     if flaw is None:
         return
-    before, after = (density.terms(point, flaw.origin) for point in (flaw.start, flaw.end))
+    discrete = scored.discrete_draws[flaw.origin]
+    before, after = (scored.density.terms(point, discrete) for point in (flaw.start, flaw.end))
     terms = [name for name in before if not abs(after[name] - before[name]) < SMALLEST_JUMP]
     where = f" (in the term for {', '.join(terms)})" if terms else ""
     fault, remedy = REMEDIES[flaw.kind]
     raise UnsupportedModelError(
-        f"The model's density {fault} as {', '.join(_crossing(flaw, density, columns))} "
-        f"varies{where}. Stein's identity fails there, so even exact draws would be rejected. "
+        f"The model's density {fault} as {', '.join(_crossing(flaw, scored))} varies{where}. "
+        "Stein's identity fails there, so even exact draws would be rejected. "
         f"This says nothing against the sampler. {remedy}"
     )
 
 
-def require_true_gradient(
-    probe: Probe, columns: Mapping[str, slice], rng: np.random.Generator
-) -> None:
-    if wrong := [name for name, run in columns.items() if probe.has_wrong_gradient(run, rng)]:
+def require_true_gradient(scored: Scored, rng: np.random.Generator) -> None:
+    probe = _probe(scored)
+    wrong = [name for name, run in scored.columns.items() if probe.has_wrong_gradient(run, rng)]
+    if wrong:
         raise UnsupportedModelError(
             f"The gradient for {', '.join(wrong)} disagrees with finite differences of the log "
             "density, so even exact draws would be rejected. This says nothing against the "
@@ -53,13 +47,19 @@ def require_true_gradient(
         )
 
 
-def _crossing(flaw: Flaw, density: Density, columns: Mapping[str, slice]) -> list[str]:
+def _probe(scored: Scored) -> Probe:
+    return Probe(
+        scored.draws, scored.logp, scored.scores, scored.log_density, scored.density.epsilon
+    )
+
+
+def _crossing(flaw: Flaw, scored: Scored) -> list[str]:
     """Name the variables that can cross the break on their own."""
     names = []
-    for name, run in columns.items():
+    for name, run in scored.columns.items():
         points = np.tile(flaw.start, (3, 1))
         points[1:, run] += np.outer([1e3, -1e3], (flaw.end - flaw.start)[run])
-        logp = density(points, np.full(3, flaw.origin))[0]
+        logp = scored.log_density(points, np.full(3, flaw.origin))[0]
         if not np.abs(logp[1:] - logp[0]).max() < SMALLEST_JUMP:
             names.append(name)
-    return names or list(columns)
+    return names or list(scored.continuous)

@@ -15,21 +15,23 @@ from pymc_ksd.arrays._types import Array
 from pymc_ksd.errors import KSDError
 
 FORMAT_VERSION = 1
-GROUPS = ("ksd", "ksd_variables", "ksd_elements")
+GROUPS = ("ksd", "ksd_variables", "ksd_elements", "ksd_marginals")
 STAT = "ksd_stat"
+CHOSEN = "stein_thinned"  # marks a posterior whose draws were chosen to make the KSD small
 
 
 @dataclass(frozen=True)
 class Results:
-    """The three groups. `joint` holds the settings, in its attributes."""
+    """The four groups. `joint` holds the settings, in its attributes."""
 
     joint: xr.Dataset
     variables: xr.Dataset
     elements: xr.Dataset
+    marginals: xr.Dataset
 
     @property
     def groups(self) -> dict[str, xr.Dataset]:
-        return dict(zip(GROUPS, (self.joint, self.variables, self.elements), strict=True))
+        return dict(zip(GROUPS, vars(self).values(), strict=True))
 
     def setting(self, name: str) -> Any:
         """Read a list or a mapping that was stored as JSON."""

@@ -79,16 +79,22 @@ def element_labels(array: xr.DataArray) -> list[str]:
     return [f"{array.name}[{', '.join(labels)}]" for labels in itertools.product(*indexes)]
 
 
+def tested_labels(array: xr.DataArray, scales: Iterable[str]) -> list[str]:
+    """Spell each element on the scale that was tested: `log(tau)`."""
+    pairs = zip(scales, element_labels(array), strict=True)
+    return [scale.replace("{}", label) for scale, label in pairs]
+
+
 def element_table(results: Results, names: Sequence[str]) -> pd.DataFrame:
     """One row for each element: its statistics, its variable, and its name as it was tested."""
     labels, tested, variables, rows = [], [], [], []
+    all_scales = results.setting("scales")
     for name in names:
         array = results.elements[name].transpose(..., STAT)
-        own = element_labels(array)
-        scales = results.setting("scales")[name]
+        own, scales = element_labels(array), all_scales[name]
         codes = array.sel({STAT: "scale"}).values.ravel().astype(int)
         labels += own
-        tested += [scales[c].replace("{}", label) for c, label in zip(codes, own, strict=True)]
+        tested += tested_labels(array, (scales[code] for code in codes))
         variables += [name] * len(own)
         rows.append(array.values.reshape(len(own), -1))
     table = pd.DataFrame(np.vstack(rows), labels, as_text(results.elements.get_index(STAT)))

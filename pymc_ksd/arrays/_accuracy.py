@@ -4,61 +4,52 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_ksd.arrays._elements import N_FEATURES, Moments
-from pymc_ksd.arrays._layout import Layout
-from pymc_ksd.arrays._pairs import own_terms
+from pymc_ksd.arrays._blocks import Blocks
 from pymc_ksd.arrays._types import Array
-from pymc_ksd.kernels import Kernel
 
 N_REPLICATES = 200
 
 
 @dataclass(frozen=True)
-class Accuracy:
-    """KSD and Stein ESS, for one thing or for each of many."""
+class Features:
+    """Block sums of Stein features, of shape (block, feature, element)."""
 
-    ksd: Array
-    stein_ess: Array
+    sums: Array
+    one_draw: Array
+    """Each element's KSD² for a single exact draw."""
+
+    def accuracy(self, runs: list[slice] | None = None) -> dict[str, Array]:
+        """Return the KSD and the Stein ESS of each element, or of each run of elements."""
+        squared, expected = (self.sums.sum(axis=0) ** 2).sum(axis=0), self.one_draw
+        if runs is not None:
+            starts = [run.start for run in runs]
+            squared, expected = (
+                np.add.reduceat(np.nan_to_num(v), starts) for v in (squared, expected)
+            )
+        ess = np.divide(expected, squared, out=np.full_like(squared, np.nan), where=squared > 0)
+        return {"ksd": np.sqrt(squared), "stein_ess": ess}
+
+    def noise(self, blocks: Blocks) -> Array:
+        """Return the KSD that chance alone would typically give each element."""
+        deviations = self.sums - np.multiply.outer(blocks.weights, self.sums.sum(axis=0))
+        return np.sqrt((deviations**2).sum(axis=(0, 1)) * blocks.inflation)
+
+    @property
+    def relative_pair_sums(self) -> Array:
+        """Block sums of the mean of the elements' kernels, each scaled to 1 for one exact draw."""
+        used = self.one_draw > 0
+        scaled = (self.sums[..., used] / np.sqrt(self.one_draw[used])).reshape(len(self.sums), -1)
+        return scaled @ scaled.T / max(used.sum(), 1)
 
 
-def element_accuracy(features: Array, moments: Moments, layout: Layout) -> tuple[Accuracy, ...]:
-    """Return the accuracy of each element, and of each variable."""
-    squared = (features.sum(axis=0) ** 2).sum(axis=0)
-    one_draw = N_FEATURES * moments.target_var_t
-    starts = [run.start for run in layout.elements]
-    return tuple(
-        Accuracy(np.sqrt(observed), expected / observed.clip(1e-300))
-        for observed, expected in (
-            (squared, one_draw),
-            (np.add.reduceat(squared, starts), np.add.reduceat(one_draw, starts)),
-        )
-    )
-
-
-def joint_stein_ess(
-    pair_sums: Array,
-    features: Array,
-    whitened: Moments,
-    elements: Moments,
-    kernel: Kernel,
-    weights: Array,
-    signs: Array,
-) -> tuple[float, tuple[float, float]]:
-    """Return the Stein ESS and a 90% interval, from random halves of the blocks.
-
-    The joint kernel barely notices draws that are too narrow, so the elements' kernels count for
-    half. Each is divided by its value for one exact draw.
-    """
-    n_columns = len(whitened.slope)
-    squared_score = max(whitened.var_t.sum() / max(whitened.slope.mean(), 1.0), n_columns)
-    scaled = (features / np.sqrt(elements.target_var_t)).reshape(len(features), -1)
-    relative = pair_sums / own_terms(squared_score, n_columns, kernel)
-    relative = (relative + scaled @ scaled.T / scaled.shape[1]) / 2
-
+def stein_ess(relative: Array, blocks: Blocks, signs: Array) -> tuple[float, tuple[float, float]]:
+    """Return the Stein ESS and a 90% interval, from random halves of the blocks."""
     halves = signs[:N_REPLICATES].clip(0)
     halves = halves[halves.any(axis=1)]
-    halves = halves / (halves @ weights)[:, None]
-    replicates = np.einsum("ij,ij->i", halves @ relative, halves).clip(1e-300)
-    margin = float(np.exp(1.645 * np.log(replicates).std()))
-    ess = float(1 / max(relative.sum(), 1e-300))
+    halves = halves / (halves @ blocks.weights)[:, None]
+    replicates = np.einsum("ij,ij->i", halves @ relative, halves)
+    if not (relative.sum() > 0 and (replicates > 0).any()):
+        return np.nan, (np.nan, np.nan)
+    margin = float(np.exp(1.645 * np.log(replicates[replicates > 0]).std()))
+    ess = float(1 / relative.sum())
     return ess, (ess / margin, ess * margin)

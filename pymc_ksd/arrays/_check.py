@@ -4,190 +4,209 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from pymc_ksd.arrays._accuracy import Accuracy, element_accuracy, joint_stein_ess
-from pymc_ksd.arrays._blocks import Blocks, Sample
-from pymc_ksd.arrays._elements import Moments, feature_sums
-from pymc_ksd.arrays._input import as_chains, as_kernel, as_seed
-from pymc_ksd.arrays._layout import Layout, Variable
+from pymc_ksd.arrays import _search
+from pymc_ksd.arrays._accuracy import Features, stein_ess
+from pymc_ksd.arrays._blocks import Blocks
+from pymc_ksd.arrays._discrete import MAX_ELEMENTS, Discrete, flow_sums
+from pymc_ksd.arrays._elements import N_FEATURES, Moments, feature_sums
+from pymc_ksd.arrays._families import SHARES, element_families, strongest
+from pymc_ksd.arrays._funnels import find_funnels, funnel_family
+from pymc_ksd.arrays._joint import Joint
+from pymc_ksd.arrays._layout import Layout
+from pymc_ksd.arrays._modes import find_clusters, weigh_modes
 from pymc_ksd.arrays._moves import Walkers
-from pymc_ksd.arrays._p_values import PValues, p_values
-from pymc_ksd.arrays._pairs import block_sums
 from pymc_ksd.arrays._precondition import Preconditioner
-from pymc_ksd.arrays._signs import draw_signs
-from pymc_ksd.arrays._sizes import first_order_sizes, measured_sizes
+from pymc_ksd.arrays._regions import Mode, chance_of_missing, list_modes
+from pymc_ksd.arrays._sample import Sample
+from pymc_ksd.arrays._signs import N_RESAMPLES, Family, adjusted_p_values, draw_signs, pair_family
+from pymc_ksd.arrays._sizes import first_order_sizes, marginal_quantiles, measured_sizes
 from pymc_ksd.arrays._tails import unbalanced_column
-from pymc_ksd.arrays._types import Array, LogDensity, Seed, Track, silently
+from pymc_ksd.arrays._types import Array, LogDensity, Track, silently
 from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Kernel
 
 SUSPICIOUS = 0.05  # the p-value at which more gradients are worth spending
+CHOSEN_DRAWS = "These draws were chosen to make the KSD small, so it cannot test them."
+MAX_SCALE_ELEMENTS = 200  # a funnel's scale is looked for in variables up to this size
 
 
 @dataclass(frozen=True)
-class KSDResult:
-    """What `ksd_test` found.
+class Target:
+    """What is known of the target beyond its scores at the draws. Each part allows more checks."""
 
-    Attributes
-    ----------
-    p_value : float
-        For the whole verdict, at least 0.0005. NaN where there are too few effective draws.
-    ksd : float
-        The square root of ``ksd_squared(draws, scores)``.
-    stein_ess : float
-        How many independent draws would be as close to the target.
-    stein_ess_interval : tuple of float
-        A 90% interval for it.
-    element_p_values : ndarray
-        Adjusted for the number of elements.
-    mean_shift : ndarray
-        (mean of the draws − target mean) / target sd. NaN where it cannot be estimated.
-    sd_ratio : ndarray
-        sd of the draws / target sd. NaN where it cannot be estimated.
-    mean_shift_se, log_sd_ratio_se : ndarray
-        Their standard errors, where `log_density` was used to measure them.
-    chain_p_values : ndarray
-        Small for a chain that is off and differs from the others. NaN where not tested.
-    declined : str
-        Why there is no p-value, or "".
-    """
-
-    p_value: float
-    ksd: float
-    stein_ess: float
-    stein_ess_interval: tuple[float, float]
-    element_p_values: Array
-    mean_shift: Array
-    sd_ratio: Array
-    mean_shift_se: Array = field(repr=False)
-    log_sd_ratio_se: Array = field(repr=False)
-    chain_p_values: Array
-    declined: str
+    layout: Layout
+    logp: Array | None = None
+    log_density: LogDensity | None = None
+    starts: Callable[[np.random.Generator], Array] | None = None
+    search_budget: int = 0
+    discrete: Discrete | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
+class Part:
+    """The statistics of the continuous elements and variables, or of the discrete ones."""
+
+    elements: dict[str, Array] = field(default_factory=dict)
+    variables: dict[str, Array] = field(default_factory=dict)
+
+
 class Check:
-    """A result, with what the layer for traces reports beside it."""
+    """Tests finite draws and scores of shape (chain, draw, column), and holds what it found."""
 
-    result: KSDResult
-    elements: Accuracy
-    variables: Accuracy
-    variable_p_values: Array
-    culprit: int
-    """The column that is most to blame if the test declined."""
-    stuck_chains: Array
+    def __init__(
+        self,
+        draws: Array,
+        scores: Array,
+        target: Target,
+        kernel: Kernel,
+        rng: np.random.Generator,
+        track: Track = silently,
+        chosen: bool = False,
+    ) -> None:
+        self._target, self._rng, self._track = target, rng, track
+        values = None if target.discrete is None else target.discrete.values
+        self.sample = Sample.merge_repeats(draws, scores, values)
+        self.blocks = Blocks.cut(self.sample)
+        self._signs = draw_signs(len(self.blocks), rng)
+        self._families: dict[str, Family] = {}
+        self._relative: list[Array] = []
 
+        self.declined, self.culprit = self.blocks.shortfall, self.blocks.slowest_column
+        if chosen:
+            self.declined = CHOSEN_DRAWS
+        elif not self.declined and (column := unbalanced_column(self.sample, self.blocks)) is not None:
+            self.declined = "A few draws with extreme scores dominate the statistic."
+            self.culprit = column
 
-def ksd_test(
-    draws: ArrayLike,
-    scores: ArrayLike,
-    *,
-    kernel: Kernel | None = None,
-    log_density: Callable[[Array], tuple[ArrayLike, ArrayLike]] | None = None,
-    random_seed: Seed = 0,
-) -> KSDResult:
-    """Test whether draws follow the target whose scores are given.
+        self.continuous, self.discrete = Part(), Part()
+        self.joint: Joint | None = None
+        self.modes: tuple[Mode, ...] = ()
+        self.searched = False
+        self._chance_of_missing = 1.0
+        if draws.shape[-1]:
+            self._examine_continuous(kernel)
+            if not self.declined:
+                self._examine_funnels()
+                self._examine_modes()
+        if target.discrete is not None and target.discrete.values.shape[1] <= MAX_ELEMENTS:
+            self._examine_discrete(target.discrete)
 
-    The test allows for autocorrelation and for repeated draws, with no setting.
-
-    Parameters
-    ----------
-    draws : array_like of shape (chain, draw, element) or (draw, element)
-        Points in a space where the target has no bounds, in the order of sampling.
-    scores : array_like of the same shape
-        The gradient of the target's log density at each draw.
-    kernel : Kernel, optional
-        The kernel of the joint statistic. The default is ``IMQ()``.
-    log_density : callable, optional
-        Takes points of shape (n, element), and returns their log densities and scores. Where the
-        p-value is 0.05 or less, it serves to measure `mean_shift` and `sd_ratio`. Without it they
-        are then given only for elements whose target is nearly Gaussian.
-    random_seed : int, numpy.random.Generator or None, default 0
-
-    Returns
-    -------
-    KSDResult
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> x = np.random.default_rng(1).normal(scale=[1, 0.7], size=(4, 500, 2))
-    >>> result = ksd_test(x, -x)
-    >>> result.element_p_values < 0.01
-    array([False,  True])
-    >>> result.sd_ratio.round(1)
-    array([1. , 0.7])
-    """
-    x, s = as_chains(draws, scores)
-    layout = Layout((Variable(x.shape[-1:]),))
-    rng = np.random.default_rng(as_seed(random_seed))
-    target = None if log_density is None else _on_points_alone(log_density)
-    return check(x, s, layout, as_kernel(kernel), rng, target).result
-
-
-def check(
-    draws: Array,
-    scores: Array,
-    layout: Layout,
-    kernel: Kernel,
-    rng: np.random.Generator,
-    log_density: LogDensity | None = None,
-    track: Track = silently,
-) -> Check:
-    """Check finite draws and scores of shape (chain, draw, column)."""
-    sample = Sample.merge_repeats(draws, scores)
-    blocks = Blocks.cut(sample)
-    covariance = Preconditioner.fit(sample.draws, sample.scores, sample.weights)
-    offsets = sample.draws - sample.draws[0]
-    x, s = covariance.whiten_draws(offsets), covariance.whiten_scores(sample.scores)
-    pair_sums = block_sums(x, s, sample.weights, blocks.of_draw, kernel, track)
-    whitened = Moments.of(x, s, sample.weights)
-    sd = layout.sd(covariance)
-    x, s = layout.report(offsets) / sd, layout.report(covariance.times(sample.scores)) / sd
-    moments = Moments.of(x, s, sample.weights)
-    del offsets, x, s
-
-    features = feature_sums(sample, blocks, layout)
-    signs = draw_signs(len(blocks), rng)
-    ess, interval = joint_stein_ess(
-        pair_sums, features, whitened, moments, kernel, blocks.weights, signs
-    )
-    declined, culprit = blocks.shortfall, blocks.slowest_column
-    if not declined and (column := unbalanced_column(sample)) is not None:
-        declined, culprit = "A few draws with extreme scores dominate the statistic.", column
-    if declined:
-        p, interval = PValues.unknown(layout, len(draws)), (np.nan, np.nan)
-    else:
-        p = p_values(pair_sums, features, blocks, layout, len(draws), signs)
-
-    if log_density is not None and p.overall <= SUSPICIOUS:
-        walkers = Walkers(sample, covariance, log_density, rng)
-        sizes = measured_sizes(sample, blocks, layout, walkers, track)
-    else:
-        sizes = first_order_sizes(moments, flagged=not p.overall > SUSPICIOUS)
-    result = KSDResult(
-        p_value=p.overall,
-        ksd=float(np.sqrt(max(pair_sums.sum(), 0.0))),
-        stein_ess=ess,
-        stein_ess_interval=interval,
-        element_p_values=p.elements,
-        chain_p_values=p.chains,
-        declined=declined,
-        **vars(sizes),
-    )
-    elements, variables = element_accuracy(features, moments, layout)
-    return Check(result, elements, variables, p.variables, culprit, sample.stuck_chains)
-
-
-def _on_points_alone(log_density: Callable[[Array], tuple[ArrayLike, ArrayLike]]) -> LogDensity:
-    def evaluate(points: Array, origins: Array) -> tuple[Array, Array]:
-        outputs = [np.array(output, dtype=float) for output in log_density(points)]
-        if [output.shape for output in outputs] != [points.shape[:1], points.shape]:
+        if not self._relative:
             raise KSDError(
-                f"For points of shape {points.shape}, log_density must return log densities of "
-                f"shape {points.shape[:1]} and scores of shape {points.shape}."
+                f"There is no continuous variable, and more than {MAX_ELEMENTS:,} discrete "
+                "elements, which is past the limit. Use R-hat and ESS."
             )
-        return outputs[0], outputs[1]
+        # The joint kernel barely notices draws that are too narrow; the elements' kernels do.
+        relative = np.mean(self._relative, axis=0)
+        self.stein_ess, self.stein_ess_interval = stein_ess(relative, self.blocks, self._signs)
+        self._calibrate(len(draws))
 
-    return evaluate
+    @property
+    def ksd(self) -> float:
+        if self.joint is None:
+            return float(np.linalg.norm(self.discrete.variables["ksd"]))
+        return float(np.sqrt(max(self.joint.pair_sums.sum(), 0.0)))
+
+    def measure(self) -> None:
+        """Add each continuous element's mean shift, sd ratio and marginal quantiles."""
+        if self.joint is None:
+            return
+        sample, layout, log_density = self.sample, self._target.layout, self._target.log_density
+        if log_density is not None and self.p_value <= SUSPICIOUS:
+            walkers = Walkers(sample, self._covariance, log_density, self._rng)
+            sizes = measured_sizes(sample, self.blocks, layout, walkers, self._track)
+        else:
+            sizes = first_order_sizes(self._moments, flagged=not self.p_value > SUSPICIOUS)
+        self.continuous.elements |= sizes.statistics
+        self._sizes = sizes
+
+    def marginals(self) -> Array:
+        return marginal_quantiles(self.sample, self._target.layout, self._sizes)
+
+    def _examine_continuous(self, kernel: Kernel) -> None:
+        sample, blocks, layout = self.sample, self.blocks, self._target.layout
+        self._covariance = Preconditioner.fit(sample.draws, sample.scores, sample.weights)
+        self.joint = Joint.of(sample, blocks, self._covariance, kernel, self._track)
+        self._relative.append(self.joint.pair_sums / self.joint.one_draw)
+        self._moments = Moments.of_elements(sample, self._covariance, layout)
+        sums = feature_sums(sample, blocks, layout)
+        one_draw = N_FEATURES * self._moments.target_var_t
+        self._record(self.continuous, Features(sums, one_draw), layout.elements)
+        if not self.declined:
+            self._families |= element_families(sums, layout.elements, blocks, self._signs)
+            self._families["joint"] = pair_family(self.joint.pair_sums, self._signs, blocks)
+            if self.joint.local_sums is not None:
+                self._families["local"] = pair_family(self.joint.local_sums, self._signs, blocks)
+
+    def _examine_funnels(self) -> None:
+        columns, elements = self._target.layout.small_columns(MAX_SCALE_ELEMENTS)
+        if funnels := find_funnels(self.sample, columns):
+            self._families["funnel"] = funnel_family(funnels, self.sample, self.blocks, self._signs)
+            self._necks = elements[np.searchsorted(columns, [f.column for f in funnels])]
+
+    def _examine_modes(self) -> None:
+        sample, target = self.sample, self._target
+        # Given discrete values, the density has other modes than the draws' own.
+        if target.logp is None or target.discrete is not None:
+            return
+        logp, clusters = target.logp[sample.index], find_clusters(sample)
+        shares, peaks = None, []
+        if len(clusters) > 1 and (
+            found := weigh_modes(clusters, sample, logp, self.blocks, self._signs)
+        ):
+            shares, self._families["modes"] = found
+        small = sample.draws.shape[1] <= _search.MAX_COLUMNS
+        if target.log_density and target.starts and target.search_budget and small:
+            search = _search.Search(
+                sample, logp, clusters, target.log_density, target.search_budget
+            )
+            peaks, self.searched = search.peaks(target.starts(self._rng), self._rng), True
+        self.modes = list_modes(sample, logp, target.layout, clusters, shares, peaks)
+        self._chance_of_missing = chance_of_missing(self.modes, self.blocks)
+
+    def _examine_discrete(self, discrete: Discrete) -> None:
+        sums, variance = flow_sums(discrete, self.sample, self.blocks, self._rng, self._track)
+        self._record(self.discrete, Features(sums, variance), discrete.variables)
+        self._movable = ~np.isnan(variance)
+        if not self.declined:
+            self._families["discrete"] = strongest(sums, self._signs, self.blocks)
+
+    def _record(self, part: Part, features: Features, variables: list[slice]) -> None:
+        part.elements = features.accuracy() | {"ksd_noise": features.noise(self.blocks)}
+        part.variables = features.accuracy(variables)
+        for statistics in (part.elements, part.variables):
+            statistics["p_value"] = np.full(len(statistics["ksd"]), np.nan)
+        self._relative.append(features.relative_pair_sums)
+
+    def _calibrate(self, n_chains: int) -> None:
+        self.p_value = self.modes_p_value = np.nan
+        self.chain_p_values = np.full(n_chains, np.nan)
+        if self.declined:
+            self.stein_ess_interval = (np.nan, np.nan)
+            return
+        p = adjusted_p_values(self._families, SHARES)
+        missing = max(self._chance_of_missing, 1 / (N_RESAMPLES + 1))
+        self.p_value = float(min(missing, *(values.min() for values in p.values())))
+        if self.modes:
+            self.modes_p_value = float(min([missing, *p.get("modes", [])]))
+        if "chain" in p:
+            self.chain_p_values[: len(p["chain"])] = p["chain"]
+        if self.joint is not None:
+            least = np.min([p["shift"], p["scale"], p["shape"]], axis=0)
+            funnel = np.full_like(least, np.nan)
+            if "funnel" in p:
+                funnel[self._necks] = p["funnel"]
+            least = np.fmin(least, funnel)
+            self.continuous.elements |= {"p_value": least, "funnel_p_value": funnel}
+            pooled = np.minimum(_least(least, self._target.layout.elements), p["variable"])
+            self.continuous.variables["p_value"] = pooled
+        if "discrete" in p and self._target.discrete is not None:
+            least = self.discrete.elements["p_value"] = np.where(
+                self._movable, p["discrete"], np.nan
+            )
+            self.discrete.variables["p_value"] = _least(least, self._target.discrete.variables)
+
+
+def _least(values: Array, runs: list[slice]) -> Array:
+    return np.fmin.reduceat(values, [run.start for run in runs])

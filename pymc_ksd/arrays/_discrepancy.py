@@ -1,15 +1,16 @@
-"""The value of the kernel Stein discrepancy."""
+"""The value of the kernel Stein discrepancy, and the test that was published with it."""
 
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_ksd.arrays._input import as_chains, as_kernel, as_weights
-from pymc_ksd.arrays._pairs import block_sums, own_terms
-from pymc_ksd.arrays._precondition import Preconditioner
+from pymc_ksd.arrays._input import as_count, as_seed
+from pymc_ksd.arrays._pairs import own_terms, row_dots
+from pymc_ksd.arrays._space import Space
+from pymc_ksd.arrays._types import Seed
 from pymc_ksd.errors import KSDError
-from pymc_ksd.kernels import Kernel
+from pymc_ksd.kernels import Gaussian, Kernel
 
 
 def ksd_squared(
@@ -55,18 +56,51 @@ def ksd_squared(
     """
     if estimator not in ("v", "u"):
         raise KSDError(f"estimator is {estimator!r}. Give 'v' or 'u'.")
-    kernel = as_kernel(kernel)
-    x, s = as_chains(draws, scores)
-    shares = as_weights(weights, x.shape[:2])
-    if estimator == "u" and np.count_nonzero(shares) < 2:
-        raise KSDError("The U-statistic needs two draws of positive weight. Use estimator='v'.")
-    x, s = x.reshape(len(shares), -1), s.reshape(len(shares), -1)
-    if precondition:
-        preconditioner = Preconditioner.fit(x, s, shares)
-        x, s = preconditioner.whiten_draws(x - x[0]), preconditioner.whiten_scores(s)
-
-    total = block_sums(x, s, shares, np.zeros(len(x), dtype=np.intp), kernel).item()
+    space = Space.of(draws, scores, kernel, precondition, weights)
     if estimator == "v":
-        return max(total, 0.0)
-    own = own_terms(np.einsum("ij,ij->i", s, s), x.shape[1], kernel)
-    return float((total - shares**2 @ own) / (1 - shares @ shares))
+        return space.v_statistic()
+    squares = space.weights**2
+    if np.count_nonzero(squares) < 2:
+        raise KSDError("The U-statistic needs two draws of positive weight. Use estimator='v'.")
+    own = squares @ own_terms(space.kernel, space.draws, space.scores)
+    return float((space.v_statistic() - own) / (1 - squares.sum()))
+
+
+def independent_test(
+    draws: ArrayLike,
+    scores: ArrayLike,
+    *,
+    kernel: Kernel | None = None,
+    n_resamples: int = 1000,
+    random_seed: Seed = 0,
+) -> float:
+    """Run the test of Liu, Lee and Jordan (2016) as published, and return its p-value.
+
+    It is valid only for independent draws, and raises false alarms on Markov chains. Use `ksd_test`
+    for those.
+
+    Parameters
+    ----------
+    draws, scores : array_like
+        As for `ksd_squared`, with at most 10,000 draws.
+    kernel : Kernel, optional
+        The default is the paper's, ``Gaussian("median")``. There is no preconditioning.
+    n_resamples : int, default 1000
+        The size of the multinomial bootstrap.
+    random_seed : int, numpy.random.Generator or None, default 0
+
+    Returns
+    -------
+    float
+    """
+    space = Space.of(draws, scores, kernel or Gaussian("median"), precondition=False)
+    rng = np.random.default_rng(as_seed(random_seed))
+    gram = space.gram("independent_test")
+    np.fill_diagonal(gram, 0)
+    count = len(gram)
+    if count < 2:
+        raise KSDError("The test needs at least two draws.")
+    shares = rng.multinomial(count, space.weights, as_count(n_resamples, "n_resamples")) / count
+    shares -= 1 / count
+    exceed = row_dots(shares @ gram, shares) >= gram.sum() / (count * (count - 1))
+    return float((exceed.sum() + 1) / (n_resamples + 1))

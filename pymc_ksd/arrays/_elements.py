@@ -11,42 +11,57 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_ksd.arrays._blocks import Blocks, Sample, centre_and_spread
+from pymc_ksd.arrays._blocks import Blocks
 from pymc_ksd.arrays._layout import Layout
 from pymc_ksd.arrays._precondition import Preconditioner
+from pymc_ksd.arrays._sample import Sample, centre_and_spread
 from pymc_ksd.arrays._types import Array
 
 N_FEATURES = 4
+VALUES_AT_ONCE = 100_000
 BOUND = 2.0  # in sd; unbounded features are too skewed to test far into the tails
 
 
-def feature_sums(sample: Sample, blocks: Blocks, layout: Layout) -> Array:
-    """Sum each Stein feature over each block, to shape (block, feature, element).
+@dataclass(frozen=True)
+class Frame:
+    """Where each element's features stand, and the Σ that mixes the scores."""
 
-    Each half of the blocks takes its preconditioner, centre and spread from the other half. Fitted
-    to the draws under test, they would bias the sums where elements are many.
+    covariance: Preconditioner
+    centre: Array
+    spread: Array
+
+    def sums(self, sample: Sample, rows: slice, blocks: Blocks, layout: Layout) -> Array:
+        """Sum each feature over each block among `rows`, to shape (block, feature, element)."""
+        sd = layout.sd(self.covariance)
+        y = (layout.report(sample.draws[rows]) - self.centre) / self.spread
+        t = layout.report(self.covariance.times(sample.scores[rows])) / sd
+        starts = np.flatnonzero(np.diff(blocks.of_draw[rows], prepend=-1))
+        weights = sample.weights[rows, None]
+        parts = []
+        for start in range(0, len(sd), step := max(VALUES_AT_ONCE // len(y), 16)):
+            run = slice(start, start + step)
+            slope = weights * (sd / self.spread)[run]
+            powers = _stein_powers(y[:, run], weights * t[:, run], slope)
+            parts.append(np.stack([np.add.reduceat(power, starts) for power in powers], axis=1))
+        sums = _orthonormaliser() @ np.dstack(parts)
+        # Features of narrow draws are steep; this keeps their size bounded as the draws collapse.
+        sums[:, 1:] *= np.minimum(self.spread / sd, 1.0)
+        return sums
+
+
+def feature_sums(sample: Sample, blocks: Blocks, layout: Layout) -> Array:
+    """Sum the features over all blocks, each half of them in a frame fitted to the other half.
+
+    A frame fitted to the draws under test would bias the sums where elements are many.
     """
     if len(blocks) < 2:
         return np.full((1, N_FEATURES, layout.elements[-1].stop), np.nan)
-    middle = blocks.starts[len(blocks) // 2]
-    first, second = slice(None, middle), slice(middle, None)
-    elements = layout.report(sample.draws)
     halves = []
-    for tested, fitted in ((first, second), (second, first)):
-        covariance = Preconditioner.fit(
-            sample.draws[fitted], sample.scores[fitted], sample.weights[fitted]
-        )
-        sd = layout.sd(covariance)
-        centre, spread = centre_and_spread(elements[fitted])
-        y = (elements[tested] - centre) / spread
-        t = layout.report(covariance.times(sample.scores[tested])) / sd
-        starts = np.flatnonzero(np.diff(blocks.of_draw[tested], prepend=-1))
-        weights = sample.weights[tested, None]
-        powers = _stein_powers(y, weights * t, weights * (sd / spread))
-        sums = _orthonormaliser() @ np.stack([np.add.reduceat(p, starts) for p in powers], axis=1)
-        # Features of narrow draws are steep; this keeps their size bounded as the draws collapse.
-        sums[:, 1:] *= np.minimum(spread / sd, 1.0)
-        halves.append(sums)
+    for tested, fitted in blocks.halves:
+        x = sample.draws[fitted]
+        covariance = Preconditioner.fit(x, sample.scores[fitted], sample.weights[fitted])
+        frame = Frame(covariance, *centre_and_spread(layout.report(x)))
+        halves.append(frame.sums(sample, tested, blocks, layout))
     return np.concatenate(halves)
 
 
@@ -86,6 +101,12 @@ class Moments:
         y, t = y - weights @ y, t - mean_t
         mean = functools.partial(np.einsum, "i,ij,ij->j", weights)
         return cls(mean_t, mean(y, y), mean(t, t), -mean(y, t))
+
+    @classmethod
+    def of_elements(cls, sample: Sample, covariance: Preconditioner, layout: Layout) -> "Moments":
+        sd = layout.sd(covariance)
+        t = layout.report(covariance.times(sample.scores)) / sd
+        return cls.of(layout.report(sample.draws) / sd, t, sample.weights)
 
     @property
     def target_var_t(self) -> Array:

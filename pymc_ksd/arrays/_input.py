@@ -56,14 +56,28 @@ def _finite_chains(values: ArrayLike, name: str) -> Array:
     return chains
 
 
+def one_per_draw(values: ArrayLike, name: str, shape: tuple[int, ...]) -> Array:
+    """Return one finite number for each flattened draw."""
+    given = np.asarray(values, dtype=float)
+    if given.shape not in (shape, (np.prod(shape),)):
+        raise KSDError(f"{name} has shape {given.shape}. Give one for each draw: {shape}.")
+    if not np.isfinite(given).all():
+        raise KSDError(f"{name} holds NaN or infinity. Give a finite number for each draw.")
+    return given.ravel()
+
+
 def as_weights(weights: ArrayLike | None, shape: tuple[int, ...]) -> Array:
     """Return one weight for each flattened draw, summing to 1."""
-    given = np.ones(shape) if weights is None else np.asarray(weights, dtype=float)
-    if given.shape not in (shape, (np.prod(shape),)):
-        raise KSDError(f"weights has shape {given.shape}. Give one for each draw: {shape}.")
-    if not (given.min() >= 0 and 0 < given.sum() < np.inf):
-        raise KSDError("weights must be finite, not negative and not all zero.")
-    return given.ravel() / given.sum()
+    given = one_per_draw(np.ones(shape) if weights is None else weights, "weights", shape)
+    if given.min() < 0 or not given.any():
+        raise KSDError("Give weights that are not negative, and not all zero.")
+    return given / given.sum()
+
+
+def as_count(value: int, name: str, least: int = 1) -> int:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise KSDError(f"{name} is {value!r}. Give a whole number, {least} or more.")
+    return int(value)
 
 
 def as_kernel(kernel: Kernel | None) -> Kernel:

@@ -39,7 +39,7 @@ class Variable:
             values = np.moveaxis(values, -1, axis + 1)
         if self.reverse:
             values = values[..., ::-1]
-        values = values if squared else values * self.signs
+        values = values * self.signs if np.min(self.signs) < 0 and not squared else values
         return values.reshape(len(columns), math.prod(self.reported_shape))
 
 
@@ -60,7 +60,22 @@ class Layout:
     def report(self, rows: Array, squared: bool = False) -> Array:
         """Apply the linear map to each row; if `squared`, the map with its entries squared."""
         pairs = zip(self.variables, self.columns, strict=True)
-        return np.hstack([variable.report(rows[:, run], squared) for variable, run in pairs])
+        parts = [variable.report(rows[:, run], squared) for variable, run in pairs]
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    def small_columns(self, limit: int) -> tuple[Array, Array]:
+        """Return the columns of small variables whose columns are their elements, and those."""
+        pairs = [
+            (np.r_[columns], np.r_[elements])
+            for variable, columns, elements in zip(
+                self.variables, self.columns, self.elements, strict=True
+            )
+            if math.prod(variable.shape) <= limit
+            and not variable.extensions
+            and not variable.reverse
+        ]
+        columns, elements = np.hstack([np.empty((2, 0), dtype=int), *pairs])
+        return columns, elements
 
     def sd(self, covariance: Preconditioner) -> Array:
         """Return each reported element's standard deviation under `covariance`."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pymc_ksd.arrays._blocks import Sample
 from pymc_ksd.arrays._precondition import Preconditioner
+from pymc_ksd.arrays._sample import Sample
 from pymc_ksd.arrays._types import Array, LogDensity
 
 N_WALKERS = 64
@@ -26,6 +26,7 @@ class Walkers:
         chosen = rng.choice(len(sample.draws), N_WALKERS, p=sample.weights)
         self.covariance = covariance
         self.gradients = 0
+        self.climbing = False
         self._log_density, self._rng = log_density, rng
         self._origins, self._points = sample.index[chosen], sample.draws[chosen]
         self._logp, self._scores = log_density(self._points, self._origins)
@@ -34,13 +35,18 @@ class Walkers:
 
     def advance(self, iterations: int) -> tuple[Array, Array]:
         """Walk on and adapt. Return points and scores, of shape (step, walker, column)."""
-        snapshots = []
+        before = np.median(self._logp)
+        snapshots, heights, accepted = [], np.zeros(N_WALKERS), np.zeros(N_WALKERS)
         for iteration in range(iterations):
-            acceptance = self._transition()
-            self._step *= np.exp((acceptance - ACCEPTANCE) * 8 / iterations)
+            chance = self._transition()
+            self._step *= np.exp((chance.mean() - ACCEPTANCE) * min(16 / iterations, 3))
+            heights, accepted = heights + self._logp, accepted + chance
             if (iteration + 1) % max(iterations // SNAPSHOTS, 1) == 0:
                 snapshots.append((self._points, self._scores))
         points, scores = np.swapaxes(snapshots, 0, 1)
+        kept = self._replace_stragglers(heights / iterations, accepted)
+        self.climbing = bool(np.median(self._logp) - before > 1 + self._logp.std() / 2)
+        points, scores = points[:, kept], scores[:, kept]
 
         late_points, late_scores = (np.vstack(list(v[len(v) // 2 :])) for v in (points, scores))
         self.covariance = Preconditioner.fit(late_points, late_scores)
@@ -48,7 +54,17 @@ class Walkers:
         self._duration = np.pi / 2 * max(widest.max(), 1.0)
         return points, scores
 
-    def _transition(self) -> float:
+    def _replace_stragglers(self, heights: Array, accepted: Array) -> Array:
+        """Restart from the others any walker that is stranded far below them. Return the others."""
+        low, middle, high = np.quantile(heights, [0.25, 0.5, 0.75])
+        lost = (heights < low - 3 * (high - low) - 5) | ((accepted < 0.1) & (heights < middle))
+        kept = np.flatnonzero(~lost)
+        source = np.where(lost, self._rng.choice(kept, N_WALKERS), np.arange(N_WALKERS))
+        self._points, self._scores = self._points[source], self._scores[source]
+        self._logp, self._origins = self._logp[source], self._origins[source]
+        return kept
+
+    def _transition(self) -> Array:
         rng, covariance = self._rng, self.covariance
         leaps = int(np.clip(rng.uniform(0.7, 1.7) * self._duration / self._step, 1, MAX_LEAPS))
         # Some small steps let a walker into a funnel's neck, and out again.
@@ -75,4 +91,4 @@ class Walkers:
         self._points = np.where(accept[:, None], points, self._points)
         self._scores = np.where(accept[:, None], scores, self._scores)
         self._logp = np.where(accept, logp, self._logp)
-        return float(chance.mean())
+        return chance

@@ -1,134 +1,120 @@
 """The one pass over pairs of draws: sums of the Stein kernel for each pair of blocks."""
 
+import contextlib
 import functools
-import marshal
 import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 import scipy.linalg  # noqa: F401  (loads the BLAS that numba calls, so that it can be limited)
-from numba.extending import register_jitable
 from threadpoolctl import ThreadpoolController
 
+from pymc_ksd.arrays._tiles import TILE, argument, stein, strip_function
 from pymc_ksd.arrays._types import Array, Track, silently
-from pymc_ksd.kernels import Kernel
-
-TILE = 192  # three tiles of float64 fit in a 1 MB cache
+from pymc_ksd.kernels import Basic, Kernel, Radial
 
 # The BLAS thread limit is process-wide, so passes take turns to set and restore it.
 _one_pass_at_a_time = threading.Lock()
 _thread_pools = functools.cache(ThreadpoolController)
 
 
+class Points(NamedTuple):
+    """Weighted draws in blocks that are numbered from 0, rising."""
+
+    draws: Array
+    scores: Array
+    weights: Array
+    blocks: Array
+
+    @classmethod
+    def each_alone(cls, draws: Array, scores: Array) -> "Points":
+        return cls(draws, scores, np.ones(len(draws)), np.arange(len(draws)))
+
+
+class Pairs:
+    """The Stein kernel between `rows` and `columns`, or among `rows`."""
+
+    def __init__(self, kernel: Kernel, rows: Points, columns: Points | None = None) -> None:
+        self._terms = kernel.fitted(rows.draws).terms
+        radial = all(isinstance(basic, Radial) for _, basic in self._terms)
+        some = slice(None, None, len(rows.draws) // 100 + 1)
+        centre = rows.draws[some].mean(axis=0) * radial
+        # Terms x·s are recovered from (x + s)·(x + s), which needs x and s of like size.
+        sizes = np.linalg.norm(rows.draws[some] - centre), np.linalg.norm(rows.scores[some])
+        self._unit = np.sqrt(sizes[0] / sizes[1]) if all(sizes) else 1.0
+        self._rows = self._prepared(rows, centre)
+        self._columns = self._rows if columns is None else self._prepared(columns, centre)
+
+    def sums(self, track: Track = silently) -> Array:
+        """Sum wᵢ wⱼ u(xᵢ, xⱼ) over i in a block of the rows and j in a block of the columns."""
+        upper, blocks = self._columns is self._rows, self._rows[-1]
+        sums = np.zeros((blocks[-1] + 1, self._columns[-1][-1] + 1))
+        for _, basic in self._terms:
+            strip_function(basic)  # compiled here, and not in each thread
+        starts = range(0, len(blocks), TILE)
+        with all_cores() as pool:
+            strips = pool.map(functools.partial(self._strip, self._rows, upper), starts)
+            for start, strip in zip(track(starts, "Comparing pairs"), strips, strict=True):
+                sums[blocks[start] : blocks[start] + len(strip)] += strip
+        return sums + sums.T if upper else sums
+
+    def row(self, index: int) -> Array:
+        """Sum over each block of the columns, for one row."""
+        return self._strip(tuple(part[index : index + 1] for part in self._rows), False, 0)[0]
+
+    def _strip(self, rows: tuple[Array, ...], upper: bool, top: int) -> Array:
+        total: Any = None
+        for weight, basic in self._terms:
+            precision = self._unit**2 * precision_of(basic)
+            part = strip_function(basic)(rows, self._columns, precision, upper, top)
+            part *= weight / self._unit**2
+            total = part if total is None else total + part
+        return total
+
+    def _prepared(self, points: Points, centre: Array) -> tuple[Array, ...]:
+        x = np.subtract(points.draws, centre, order="C")
+        x *= 1 / self._unit
+        s = np.multiply(points.scores, self._unit, order="C")
+        weights, blocks = points.weights.astype(float), points.blocks.astype(np.intp)
+        return x, s, x + s, row_dots(x, x), row_dots(x, s), weights, blocks
+
+
 def block_sums(
-    draws: Array,
-    scores: Array,
-    weights: Array,
-    blocks: Array,
-    kernel: Kernel,
-    track: Track = silently,
+    kernel: Kernel, rows: Points, columns: Points | None = None, track: Track = silently
 ) -> Array:
-    """Sum wᵢ wⱼ u(xᵢ, xⱼ) over i in one block and j in another, for all pairs of blocks.
+    return Pairs(kernel, rows, columns).sums(track)
 
-    `blocks` numbers each draw's block, rising from 0.
-    """
-    n_draws, n_elements = draws.shape
-    x = draws - draws.mean(axis=0)
-    # Terms x·s are recovered from (x + s)·(x + s), which needs x and s of like size.
-    sizes = np.sqrt([np.einsum("ij,ij", x, x), np.einsum("ij,ij", scores, scores)])
-    unit = np.sqrt(sizes[0] / sizes[1]) if sizes.all() else 1.0
-    x /= unit
-    s = np.ascontiguousarray(scores * unit)
-    strip_sums = functools.partial(
-        _compile_strip(kernel.profile, kernel.parameters),
-        x,
-        s,
-        x + s,
-        np.einsum("ij,ij->i", x, x),
-        np.einsum("ij,ij->i", x, s),
-        weights,
-        blocks,
-        unit**2 / kernel.squared_length(n_elements),
-    )
 
-    upper = np.zeros((blocks[-1] + 1,) * 2)
-    starts = range(0, n_draws, TILE)
+def own_terms(kernel: Kernel, draws: Array, scores: Array) -> Array:
+    """Return u(x, x) for each row."""
+    xx, xs, ss = row_dots(draws, draws), row_dots(draws, scores), row_dots(scores, scores)
+    total = np.zeros(len(draws))
+    for weight, basic in kernel.fitted(draws).terms:
+        radial, precision = isinstance(basic, Radial), precision_of(basic)
+        q = argument(radial, xx, xx, xx) * precision
+        phi = basic.profile(q, basic.parameters)
+        total += weight * stein(radial, phi, q, precision, ss, 2 * xs + draws.shape[1], 2 * xs)
+    return total
+
+
+def precision_of(fitted: Basic) -> float:
+    """Return 1/ℓ²."""
+    return float(fitted.length_scale) ** -2  # type: ignore[arg-type]
+
+
+def row_dots(first: Array, second: Array) -> Array:
+    return np.einsum("ij,ij->i", first, second)
+
+
+@contextlib.contextmanager
+def all_cores() -> Iterator[Executor]:
+    """Give a thread to each core, with BLAS held to one. Waiting tasks are dropped on Ctrl-C."""
     with _one_pass_at_a_time, _thread_pools().limit(limits=1, user_api="blas"):
         pool = ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS)
         try:
-            strips = pool.map(strip_sums, starts)
-            for start, strip in zip(track(starts, "Comparing pairs"), strips, strict=True):
-                upper[blocks[start] : blocks[start] + len(strip)] += strip
+            yield pool
         finally:
             pool.shutdown(cancel_futures=True)
-    return (upper + upper.T) / unit**2
-
-
-def own_terms(squared_scores: Array | float, n_elements: int, kernel: Kernel) -> Any:
-    """Return u(x, x), given |s(x)|²."""
-    value, slope, _ = kernel.profile(0.0, kernel.parameters)
-    return value * squared_scores - 2 * slope * n_elements / kernel.squared_length(n_elements)
-
-
-@functools.cache
-def _compile_strip(
-    profile: Callable[..., tuple[float, float, float]], parameters: tuple[float, ...]
-) -> Callable[..., Array]:
-    """Compile with the parameters as constants, so that a power of ½ becomes a square root."""
-    register_jitable(fastmath=True, error_model="numpy")(profile)
-    # Numba keys its disk cache on closure values, so this renews it when a profile is edited.
-    version = marshal.dumps(profile.__code__, 2)
-
-    @numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
-    def strip_sums(
-        x: Array,
-        s: Array,
-        both: Array,
-        x_dot_x: Array,
-        x_dot_s: Array,
-        weights: Array,
-        blocks: Array,
-        precision: float,
-        top: int,
-    ) -> Array:
-        """Sum the tiles from the diagonal rightwards, for the rows that start at `top`."""
-        _ = version
-        n_draws, n_elements = x.shape
-        bottom = min(top + TILE, n_draws)
-        sums = np.zeros((blocks[bottom - 1] - blocks[top] + 1, blocks[-1] + 1))
-        space = np.empty((3, TILE * TILE))
-        columns = np.zeros(TILE)
-        for left in range(top, n_draws, TILE):
-            right = min(left + TILE, n_draws)
-            height, width = bottom - top, right - left
-            xx = space[0, : height * width].reshape(height, width)
-            ss = space[1, : height * width].reshape(height, width)
-            bb = space[2, : height * width].reshape(height, width)
-            np.dot(x[top:bottom], x[left:right].T, xx)
-            np.dot(s[top:bottom], s[left:right].T, ss)
-            np.dot(both[top:bottom], both[left:right].T, bb)
-            column_xx, column_xs = x_dot_x[left:right], x_dot_s[left:right]
-            share = 0.5 if left == top else 1.0  # the caller adds the transpose
-            for i in range(height):
-                row = top + i
-                weight, row_xx = share * weights[row], x_dot_x[row]
-                row_xs = x_dot_s[row] + n_elements
-                for j in range(width):
-                    q = max(row_xx + column_xx[j] - 2 * xx[i, j], 0.0) * precision
-                    value, slope, curve = profile(q, parameters)
-                    # (sᵢ − sⱼ)·(xᵢ − xⱼ) + d
-                    drift = row_xs + column_xs[j] - (bb[i, j] - xx[i, j] - ss[i, j])
-                    stein = value * ss[i, j] - 2 * precision * (slope * drift + 2 * curve * q)
-                    columns[j] += weight * stein
-                if row + 1 == bottom or blocks[row + 1] != blocks[row]:
-                    for j in range(width):
-                        sums[blocks[row] - blocks[top], blocks[left + j]] += (
-                            weights[left + j] * columns[j]
-                        )
-                        columns[j] = 0.0
-        return sums
-
-    return strip_sums

@@ -60,6 +60,10 @@ class Preconditioner:
         outside = (1 - (self.basis**2).sum(axis=1)).clip(0)
         return self.scale * np.sqrt(outside + ((self.basis @ self.root) ** 2).sum(axis=1))
 
+    @property
+    def log_determinant(self) -> float:
+        return float(2 * (np.log(self.scale).sum() + np.linalg.slogdet(self.root)[1]))
+
     def whiten_draws(self, draws: Array) -> Array:
         """Return A⁻¹x for each row."""
         return self._mix(draws / self.scale, self.inverse_root.T)

@@ -32,7 +32,7 @@ def draw_signs(n_blocks: int, rng: np.random.Generator) -> Array:
     return 1 - 2 * rng.integers(2, size=(N_RESAMPLES, n_blocks), dtype=bool).astype(np.float32)
 
 
-def mean_family(sums: Array, signs: Array, inflation: float) -> Family:
+def mean_family(sums: Array, signs: Array, inflation: Array | float) -> Family:
     """Test that each column of block sums has mean zero."""
     capped = _capped(sums, 1, 1)
     unit = (capped / np.linalg.norm(capped, axis=0).clip(TINY)).astype(np.float32)
@@ -43,7 +43,7 @@ def mean_family(sums: Array, signs: Array, inflation: float) -> Family:
     return Family(evidence(sums, inflation), largest**2)
 
 
-def evidence(sums: Array, inflation: float) -> Array:
+def evidence(sums: Array, inflation: Array | float) -> Array:
     """Return the squared z-score against a zero mean, for each column of block sums.
 
     Sums are capped on the side under test. That can only move their mean towards zero, and it keeps
@@ -97,7 +97,7 @@ def _capped(sums: Array, below: float, above: float) -> Array:
     return (sums / cap).clip(-below, above)
 
 
-def _discounted(sums: Array, inflation: float) -> Array:
+def _discounted(sums: Array, inflation: Array | float) -> Array:
     """Return (Σg)²/Σg² where Σg is positive, less what skew and correlation could explain.
 
     A long lower tail that the draws happened to miss raises the mean and lowers the variance at

@@ -4,17 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_ksd.arrays._blocks import Blocks, Sample
+from pymc_ksd.arrays._blocks import Blocks
 from pymc_ksd.arrays._elements import Moments
 from pymc_ksd.arrays._layout import Layout
 from pymc_ksd.arrays._moves import Walkers
 from pymc_ksd.arrays._precondition import Preconditioner
+from pymc_ksd.arrays._sample import Sample
 from pymc_ksd.arrays._types import Array, Track
 
 MIN_LINEARITY = 0.9
-ROUNDS = (8, 8, 16, 32, 64, 128, 256)
+ROUNDS = (8, 8, 16, 32, 64, 128)
+MAX_REPEATS = 40
 BUDGET = 150_000  # gradients; no round starts that would pass it
 PRECISION = 0.04
+N_QUANTILES = 32
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,24 @@ class Sizes:
     sd_ratio: Array
     mean_shift_se: Array
     log_sd_ratio_se: Array
+    reached: Array | None = None
+    """The elements at points that the walkers reached, which show the target's shape."""
+
+    @property
+    def statistics(self) -> dict[str, Array]:
+        return {name: values for name, values in vars(self).items() if name != "reached"}
+
+
+def marginal_quantiles(sample: Sample, layout: Layout, sizes: Sizes) -> Array:
+    """Return evenly spaced quantiles of the draws and of the target: (2, quantile, element)."""
+    levels = (np.arange(N_QUANTILES) + 0.5) / N_QUANTILES
+    rows = np.searchsorted(sample.weights.cumsum(), (np.arange(2000) + 0.5) / 2000)
+    draws = layout.report(sample.draws[rows])
+    shape = draws if sizes.reached is None else sizes.reached
+    own, target = (np.sort(v, axis=0)[(levels * len(v)).astype(int)] for v in (draws, shape))
+    sd = draws.std(axis=0) / sizes.sd_ratio
+    standard = (target - shape.mean(axis=0)) / shape.std(axis=0).clip(1e-300)
+    return np.stack([own, draws.mean(axis=0) + (standard - sizes.mean_shift) * sd])
 
 
 def first_order_sizes(moments: Moments, flagged: bool) -> Sizes:
@@ -43,10 +64,14 @@ def measured_sizes(
 ) -> Sizes:
     """Let copies of some draws move to the target, and see where their moments go."""
     draws = _Estimate.of_draws(layout.report(sample.draws), sample.weights, blocks)
-    previous = None
+    previous, repeats = None, 0
     for iterations in track(ROUNDS, "Measuring the error"):
         spent = walkers.gradients
         points, scores = walkers.advance(iterations)
+        # On the way in from far off, short rounds keep the preconditioner up to date.
+        while walkers.climbing and walkers.gradients < BUDGET / 2 and (repeats := repeats + 1) < MAX_REPEATS:
+            spent = walkers.gradients
+            points, scores = walkers.advance(ROUNDS[0])
         latest = _Estimate.of_target(points, scores, walkers.covariance, layout)
         target = latest.allowing_for_drift(previous or draws)
         shift = (draws.mean - target.mean) / np.exp(target.log_sd)
@@ -63,6 +88,7 @@ def measured_sizes(
         ratio,
         np.hypot(target.mean_se, draws.mean_se * ratio),
         np.hypot(target.log_sd_se, draws.log_sd_se),
+        layout.report(np.vstack(list(points))),
     )
 
 

@@ -2,30 +2,41 @@
 
 import numpy as np
 
-from pymc_ksd.arrays._blocks import Sample
+from pymc_ksd.arrays._blocks import Blocks
+from pymc_ksd.arrays._sample import Sample
+from pymc_ksd.arrays._signs import evidence
+from pymc_ksd.arrays._types import Array
 
 MAX_PARETO_SHAPE = 0.5  # beyond this the variance is infinite
-REACH = 50  # how many times its largest value a tail's unseen part could plausibly add
+OVERWHELMING = 36  # a squared z-score
 
 
-def unbalanced_column(sample: Sample) -> int | None:
+def unbalanced_column(sample: Sample, blocks: Blocks) -> int | None:
     """Find a score whose mean is off zero by no more than its one very long tail could explain.
 
-    Exact draws look like that when their scores have infinite variance, so it is no evidence.
+    Exact draws look like that when their scores have infinite variance, so it is no evidence. It
+    does not matter if another score is plainly off.
     """
     weights = sample.weights
     mean = weights @ sample.scores
-    error = np.sqrt(weights**2 @ (sample.scores - mean) ** 2)
-    count = max(int(2 * np.sqrt(len(weights))), 1)
-    for column in np.flatnonzero(np.abs(mean) > 2.5 * error):
-        towards_zero = np.sort(-np.sign(mean[column]) * sample.scores[:, column])
-        towards_zero -= np.median(towards_zero)
-        tail = towards_zero[-count:].clip(1e-12 * towards_zero[-1])
-        if (
-            tail[0] > 0
-            and tail[-1] > -5 * towards_zero[0]
-            and abs(mean[column]) * len(weights) < REACH * tail[-1]
-            and np.log(tail / tail[0]).mean() > MAX_PARETO_SHAPE  # Hill's estimator
-        ):
-            return int(column)
-    return None
+    variance = np.einsum("i,ij,ij->j", weights**2, *[sample.scores - mean] * 2)
+    culprit = None
+    for column in np.flatnonzero(mean**2 > 2.5**2 * variance):
+        scores = sample.scores[:, column]
+        sums = np.add.reduceat(weights * scores, blocks.starts)[:, None]
+        if abs(mean[column]) * len(scores) < _unseen(-np.sign(mean[column]) * scores):
+            culprit = int(column)
+        elif evidence(sums, blocks.inflation) > OVERWHELMING:
+            return None
+    return culprit
+
+
+def _unseen(values: Array) -> float:
+    """Bound what the undrawn part of the upper tail could add to the sum, if it alone is long."""
+    ordered = np.sort(values) - np.median(values)
+    if not ordered[-1] > -5 * ordered[0]:
+        return 0.0
+    tail = ordered[-int(2 * np.sqrt(len(values))) :].clip(1e-12 * ordered[-1])
+    shape = np.log(tail / tail[0]).mean()  # Hill's estimator
+    upper = min(1.3 * shape, 0.87)
+    return 8 * tail[-1] * upper / (1 - upper) if shape > MAX_PARETO_SHAPE else 0.0

@@ -1,19 +1,26 @@
 """Real samplers' and approximations' draws, made once and kept in benchmarks/cache."""
 
 import functools
+import json
 import logging
 import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pymc_extras
 import xarray as xr
 
-import pymc_ksd as pk
-from benchmarks import models
+from benchmarks.study import models
+from pymc_ksd._model.scoring import score_trace
+from pymc_ksd._trace.containers import as_trace
+from pymc_ksd._verdict import stated_errors
+from pymc_ksd.arrays import ksd_test
+from pymc_ksd.arrays._types import silently
 
-CACHE = Path(__file__).parent / "cache"
+CACHE = Path(__file__).parents[1] / "cache"
+SIZES = ("mean_shift", "sd_ratio", "mean_shift_se", "log_sd_ratio_se")
 QUIET = {"progressbar": False}
 SAMPLING = {"chains": 4, "cores": 1, "compute_convergence_checks": False, **QUIET}
 APPROXIMATIONS = ("advi", "early_advi", "full_rank", "laplace", "pathfinder")
@@ -34,13 +41,25 @@ def posterior_of(draws):
     )
 
 
-def unconstrained(posterior, model):
-    """Return draws and scores of shape (chain, draw, element)."""
-    trace = pk.compute_scores(posterior, model=model, progressbar=False)
-    return tuple(
-        np.dstack([v.values.reshape(*v.shape[:2], -1) for v in trace[name].data_vars.values()])
-        for name in ("unconstrained_draws", "scores")
-    )
+def score(posterior, model):
+    return score_trace(as_trace(posterior), model, False, None, silently)
+
+
+def worst_element(scored, edited):
+    """Return the element that heads the verdict on edited unconstrained draws, or None."""
+
+    def log_density(points):
+        return scored.log_density(points, np.zeros(len(points), dtype=int))
+
+    scores = log_density(np.vstack(list(edited)))[1].reshape(edited.shape)
+    result = ksd_test(edited, scores, log_density=log_density)
+    table = pd.DataFrame({name: getattr(result, name) for name in SIZES})
+    sizes = stated_errors(table.assign(p_value=result.element_p_values), 0.01).abs().sum(axis=1)
+    return sizes.argmax() if result.p_value <= 0.01 and sizes.max() > 0 else None
+
+
+def modes(trace):
+    return json.loads(trace["ksd"].attrs["modes"])
 
 
 def draws(name, method, seed):

@@ -1,0 +1,56 @@
+"""A trace's draws in unconstrained space, with their scores and their model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import xarray as xr
+
+from pymc_ksd._model.density import Density
+from pymc_ksd._model.transforms import Tested
+from pymc_ksd.arrays._layout import Layout
+from pymc_ksd.arrays._types import Array
+
+
+@dataclass(frozen=True)
+class Free:
+    """A free variable."""
+
+    value_name: str
+    labelled: xr.DataArray
+    """Its draws as users know them."""
+    transform: Any
+    tested: Tested
+
+
+def layout_of(variables: dict[str, Free]) -> Layout:
+    return Layout(tuple(free.tested.variable for free in variables.values()))
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Arrays have one row for each flattened draw."""
+
+    posterior: xr.Dataset
+    continuous: dict[str, Free]
+    discrete: dict[str, Free]
+    density: Density
+    draws: Array
+    discrete_draws: Array
+    logp: Array
+    scores: Array
+
+    @property
+    def layout(self) -> Layout:
+        return layout_of(self.continuous)
+
+    @property
+    def columns(self) -> dict[str, slice]:
+        return dict(zip(self.continuous, self.layout.columns, strict=True))
+
+    def by_chain(self, rows: Array) -> Array:
+        sizes = self.posterior.sizes
+        return rows.reshape(sizes["chain"], sizes["draw"], *rows.shape[1:])
+
+    def log_density(self, points: Array, origins: Array) -> tuple[Array, Array]:
+        """Evaluate at other points, with discrete variables as they are in the draws `origins`."""
+        return self.density(points, self.discrete_draws[origins])

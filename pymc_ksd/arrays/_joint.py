@@ -1,0 +1,84 @@
+"""The joint statistic: block sums of the Stein kernel over preconditioned draws."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_ksd.arrays._blocks import Blocks
+from pymc_ksd.arrays._elements import Moments
+from pymc_ksd.arrays._pairs import Points, block_sums, own_terms
+from pymc_ksd.arrays._precondition import Preconditioner
+from pymc_ksd.arrays._sample import Sample
+from pymc_ksd.arrays._types import Array, Track
+from pymc_ksd.kernels import IMQ, Kernel
+
+MAX_EXACT = 20_000
+MAX_LOCAL_COLUMNS = 200
+N_LANDMARKS = 1024
+
+
+@dataclass(frozen=True)
+class Joint:
+    pair_sums: Array
+    local_sums: Array | None
+    """The same for a short-range kernel, which is far keener on wrong dependence."""
+    one_draw: float
+    """The mean of u(x, x) under the target, which is the KSD² of a single exact draw."""
+
+    @classmethod
+    def of(
+        cls,
+        sample: Sample,
+        blocks: Blocks,
+        covariance: Preconditioner,
+        kernel: Kernel,
+        track: Track,
+    ) -> "Joint":
+        x = covariance.whiten_draws(sample.draws - sample.weights @ sample.draws)
+        s = covariance.whiten_scores(sample.scores)
+        kernel = kernel.fitted(x)
+        points = Points(x, s, sample.weights, blocks.of_draw)
+        pair_sums = _pair_sums(kernel, points, track)
+        local_sums = _local_sums(points, track) if x.shape[1] <= MAX_LOCAL_COLUMNS else None
+        # Draws that are too wide raise Var(s) and the slope alike, so they are not flattered.
+        moments = Moments.of(x, s, sample.weights)
+        squared_score = max(moments.var_t.sum() / max(moments.slope.mean(), 1.0), x.shape[1])
+        typical = np.ones((1, x.shape[1]))
+        one_draw = own_terms(kernel, typical, -typical * np.sqrt(squared_score / x.shape[1])).item()
+        return cls(pair_sums, local_sums, one_draw)
+
+    def evolution(self, blocks: Blocks) -> tuple[Array, Array]:
+        """Return each chain's share of all draws and its KSD, up to the end of each block."""
+        same = blocks.chain == blocks.chain[:, None]
+        so_far = np.tril(same).astype(float)
+        shares = so_far @ blocks.weights
+        return shares, np.sqrt(((so_far @ self.pair_sums) * so_far).sum(axis=1).clip(0)) / shares
+
+
+def _local_sums(points: Points, track: Track) -> Array:
+    """Give the scores unit size, so that a direction across modes does not drown the others."""
+    size = np.sqrt(points.weights @ points.scores**2)
+    size[size == 0] = 1
+    x = (points.draws - points.weights @ points.draws) * size
+    variance = np.median(np.einsum("ij,ij->i", x, x)) or 1.0
+    # Close to a Gaussian kernel with ℓ² = variance / 3, and much cheaper.
+    kernel = IMQ(np.sqrt(16 / 3 * variance), beta=-8)
+    return _pair_sums(kernel, points._replace(draws=x, scores=points.scores / size), track)
+
+
+def _pair_sums(kernel: Kernel, points: Points, track: Track) -> Array:
+    if len(points.draws) <= MAX_EXACT:
+        return block_sums(kernel, points, track=track)
+    return _projected_sums(kernel, points, track)
+
+
+def _projected_sums(kernel: Kernel, points: Points, track: Track) -> Array:
+    """Project onto the span of some draws' Stein features (Nyström), at a linear cost."""
+    chosen = np.linspace(0, len(points.draws) - 1, N_LANDMARKS).astype(int)
+    landmarks = Points.each_alone(points.draws[chosen], points.scores[chosen])
+    gram = block_sums(kernel, landmarks)
+    inverse = np.linalg.inv(gram + 1e-8 * np.diag(gram.diagonal()))
+    across = block_sums(kernel, points, landmarks, track)
+    # What the span misses of a draw's pairing with itself, judged by leaving each landmark out.
+    missed = np.mean(1 / inverse.diagonal()) * np.bincount(points.blocks, points.weights**2)
+    return across @ inverse @ across.T + np.diag(missed)

@@ -1,0 +1,90 @@
+"""Bring together the modes that the draws reached and those that they missed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from pymc_ksd.arrays._blocks import Blocks
+from pymc_ksd.arrays._layout import Layout
+from pymc_ksd.arrays._modes import Ellipsoid
+from pymc_ksd.arrays._sample import Sample
+from pymc_ksd.arrays._search import Peak, log_mass_reached
+from pymc_ksd.arrays._types import Array
+
+
+@dataclass(frozen=True)
+class Mode:
+    """A mode of the target.
+
+    Attributes
+    ----------
+    location, sd : ndarray
+        Its centre and its width, with one value for each element.
+    share_of_draws, share_of_mass : float
+        Its share of the draws, and its estimated true share.
+    relabelling : bool
+        Whether it holds the first mode's values in another order, as a mixture's modes do.
+    missed : bool
+        Whether it was found by searching, and not among the draws.
+    """
+
+    location: Array
+    sd: Array
+    share_of_draws: float
+    share_of_mass: float
+    relabelling: bool
+    missed: bool
+
+
+def list_modes(
+    sample: Sample,
+    logp: Array,
+    layout: Layout,
+    clusters: list[Array],
+    true_shares: Array | None,
+    peaks: list[Peak],
+) -> tuple[Mode, ...]:
+    """Describe the modes, where there is more than one to compare."""
+    if true_shares is None and not peaks:
+        return ()
+    reached = log_mass_reached(sample, logp, clusters)
+    if true_shares is not None:
+        reached = special.logsumexp(reached) + np.log(true_shares.clip(1e-300))
+    masses = special.softmax([*reached, *(peak.log_mass for peak in peaks)])
+    homes = [Ellipsoid.fit(sample, rows) for rows in clusters]
+    members = [*clusters, *(peak.holds(sample.draws) for peak in peaks)]
+    locations = layout.report(np.array([h.centre for h in homes] + [p.point for p in peaks]))
+    roots = [np.linalg.inv(np.linalg.cholesky(peak.precision)) for peak in peaks]
+    sds = [layout.sd(home.covariance) for home in homes]
+    sds += [np.linalg.norm(layout.report(root), axis=0) for root in roots]
+    return tuple(
+        Mode(
+            location,
+            sds[index],
+            float(sample.weights[members[index]].sum()),
+            float(masses[index]),
+            bool(index and 1 / 4 < masses[index] / masses[0] < 4)
+            and _is_permutation(location, locations[0], sds[0]),
+            index >= len(clusters),
+        )
+        for index, location in enumerate(locations)
+    )
+
+
+def chance_of_missing(modes: tuple[Mode, ...], blocks: Blocks) -> float:
+    """Bound the chance that exact draws would so neglect the missed modes, relabellings aside."""
+    chances = [
+        # Halving the mass allows for error in its estimate.
+        special.bdtr(int(mode.share_of_draws * len(blocks)), len(blocks), mode.share_of_mass / 2)
+        for mode in modes
+        if mode.missed and not mode.relabelling and mode.share_of_draws < mode.share_of_mass / 10
+    ]
+    return min(chances, default=1.0)
+
+
+def _is_permutation(location: Array, first: Array, sd: Array) -> bool:
+    """Whether the values can be paired off, each within two sds of its partner."""
+    mismatch = np.abs(location - first[:, None]) > 2 * sd[:, None]
+    paired = not mismatch[optimize.linear_sum_assignment(mismatch)].any()
+    return paired and bool(mismatch.diagonal().any())

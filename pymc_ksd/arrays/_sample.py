@@ -1,0 +1,54 @@
+"""The draws under test, with repeats merged."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_ksd.arrays._types import Array
+
+EXPECTED_MOVES = 30
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The distinct draws in order of first appearance, each weighted by its repeats."""
+
+    draws: Array
+    scores: Array
+    discrete: Array
+    weights: Array
+    index: Array
+    """Each one's place among the flattened draws."""
+    chain: Array
+    stuck_chains: Array
+    """Chains that never moved, where the others' pace says that they should have."""
+
+    @classmethod
+    def merge_repeats(cls, draws: Array, scores: Array, discrete: Array | None = None) -> "Sample":
+        """Take chains of draws and scores, and as flattened rows any other values to watch."""
+        n_chains, length, n_columns = draws.shape
+        total = n_chains * length
+        x, s = draws.reshape(total, n_columns), scores.reshape(total, n_columns)
+        k = np.empty((total, 0), dtype=int) if discrete is None else discrete
+        first, counts = np.arange(total), np.ones(total, dtype=np.intp)
+        # Discrete values alone repeat by chance, and such repeats are evidence like any other.
+        if n_columns and len(np.unique(x[:, 0])) < total:
+            rows = np.hstack([x, k])
+            keys = rows.view(f"V{rows[0].nbytes}").ravel()
+            _, first, counts = np.unique(keys, return_index=True, return_counts=True)
+            first, counts = np.sort(first), counts[np.argsort(first)]
+            x, s, k = x[first], s[first], k[first]
+        still = np.zeros(n_chains, dtype=bool)
+        if EXPECTED_MOVES * n_chains <= len(first) < total:
+            still = (draws == draws[:, :1]).all(axis=(1, 2))
+        return cls(x, s, k, counts / total, first, first // length, np.flatnonzero(still))
+
+
+def centre_and_spread(values: Array) -> tuple[Array, Array]:
+    """Estimate each column's mean and sd from quantiles, as if it were Gaussian."""
+    ordered = np.sort(values[:: max(len(values) // 500, 1)], axis=0)
+    margin = round(0.1587 * (len(ordered) - 1))
+    spread = (ordered[-1 - margin] - ordered[margin]) / 2
+    if not spread.all():
+        spread = np.where(spread > 0, spread, np.ptp(values, axis=0))
+    return ordered[len(ordered) // 2], np.where(spread > 0, spread, 1.0)
