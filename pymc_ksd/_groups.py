@@ -136,14 +136,20 @@ def _joint(scored: Scored, check: Check) -> xr.Dataset:
         },
         {"chain": chains},
     )
-    if check.joint is None:
-        return joint
-    shares, ksd = check.joint.evolution(check.blocks)
+    weights, means = check.blocks.running_means
+    kinds = ((scored.continuous, check.continuous), (scored.discrete, check.discrete))
+    by_variable = [
+        part.features.running(means, layout_of(frees).elements)
+        for frees, part in kinds
+        if part.features
+    ]
     return joint.assign(
-        one_draw_ksd=np.sqrt(check.joint.one_draw),
-        running_ksd=("block", ksd),
-        running_draws=("block", np.round(shares * len(scored.draws))),
         running_chain=("block", check.blocks.chain),
+        running_draws=("block", np.round(weights * len(scored.draws))),
+        running_ksd=("block", np.sqrt(((means @ check.relative) * means).sum(axis=1).clip(0))),
+        running_variable_ksd=(("block", "ksd_variable"), np.hstack(by_variable)),
+    ).assign_coords(
+        ksd_variable=_text(name for frees, part in kinds if part.features for name in frees)
     )
 
 

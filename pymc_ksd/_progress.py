@@ -2,15 +2,19 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 from rich.progress import Progress, TimeElapsedColumn
 
-T = TypeVar("T")
+from pymc_ksd.arrays._types import T, Track, silently
+
 PATIENCE = 0.5  # seconds
 
 
-def show_progress(steps: Sequence[T], description: str, /) -> Iterator[T]:
+def tracker(progressbar: bool) -> Track:
+    return _show_progress if progressbar else silently
+
+
+def _show_progress(steps: Sequence[T], description: str, /) -> Iterator[T]:
     started = time.monotonic()
     for done, step in enumerate(steps):
         if time.monotonic() - started > PATIENCE:

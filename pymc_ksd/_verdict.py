@@ -8,12 +8,19 @@ from scipy import special
 
 from pymc_ksd._trace.results import Results
 from pymc_ksd._trace.tables import element_table, variable_table
-from pymc_ksd.arrays._check import CHOSEN_DRAWS
+from pymc_ksd.arrays._check import CHOSEN_DRAWS, LEAST_ALPHA
+from pymc_ksd.errors import KSDError
 
 MAX_LINES = 12
 SMALL_SHIFT = 0.1  # in posterior sd
 SMALL_LOG_RATIO = np.log(1.1)
 AMPLE_ESS = 100
+
+
+def as_alpha(alpha: float) -> float:
+    if not LEAST_ALPHA <= alpha <= 0.5:
+        raise KSDError(f"alpha is {alpha}. Give a chance of false alarm from 0.001 to 0.5.")
+    return alpha
 
 
 def verdict(results: Results, alpha: float) -> tuple[bool, str]:
@@ -147,7 +154,9 @@ def _error(row: Any) -> str:
 
 def _advice(found: pd.DataFrame, small: bool, bad_chain: bool, n_chains: int) -> str:
     if found["neck"].any():
-        return "for a hierarchical scale, the non-centred form; then NUTS with a high target_accept."
+        return (
+            "for a hierarchical scale, the non-centred form; then NUTS with a high target_accept."
+        )
     if bad_chain:
         return "look at that chain's trace plot, then tune for longer or start it elsewhere."
     if small:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_ksd import __version__
+from pymc_ksd._checking import check_scored
 from pymc_ksd._groups import result_groups, score_groups
 from pymc_ksd._model.scoring import score_trace
 from pymc_ksd._model.structure import (
@@ -18,21 +19,13 @@ from pymc_ksd._model.structure import (
     require_continuous,
     trace_variables,
 )
-from pymc_ksd._model.target import target_of
-from pymc_ksd._model.validity import (
-    LONG_SEARCH,
-    QUICK_SEARCH,
-    require_no_break,
-    require_true_gradient,
-)
-from pymc_ksd._progress import show_progress
+from pymc_ksd._progress import tracker
 from pymc_ksd._trace.containers import Trace, as_trace, with_groups
-from pymc_ksd._trace.results import CHOSEN, find_results, require_results, trace_fingerprint
+from pymc_ksd._trace.results import find_results, require_results, trace_fingerprint
 from pymc_ksd._trace.tables import VarNames, element_table, select, select_reported, variable_table
-from pymc_ksd._verdict import substitution, verdict
-from pymc_ksd.arrays._check import SUSPICIOUS, Check
+from pymc_ksd._verdict import as_alpha, substitution, verdict
 from pymc_ksd.arrays._input import as_count, as_kernel, as_seed
-from pymc_ksd.arrays._types import Seed, silently
+from pymc_ksd.arrays._types import Seed
 from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Kernel
 
@@ -62,7 +55,7 @@ def compute_scores(
     """
     trace, model = as_trace(idata), given_or_active(model)
     require_continuous(pymc_model(model))
-    track = show_progress if progressbar else silently
+    track = tracker(progressbar)
     scored = score_trace(trace, model, check_model, compile_kwargs, track)
     return with_groups(trace, score_groups(scored), extend_inferencedata)
 
@@ -133,19 +126,9 @@ def compute_ksd(
     sources = {rv.name: [rv.name] for rv in backend.free_RVs} | deterministics
     reported, substituted = select(sources, var_names, filter_vars)
 
-    track = show_progress if progressbar else silently
+    track = tracker(progressbar)
     scored = score_trace(trace, model, check_model, compile_kwargs, track)
-    rng = np.random.default_rng(seed)
-    (probe_rng,) = rng.spawn(1)
-    require_no_break(scored, QUICK_SEARCH, probe_rng)
-    require_true_gradient(scored, probe_rng)
-    draws, scores = scored.by_chain(scored.draws), scored.by_chain(scored.scores)
-    target = target_of(scored, backend, search_budget)
-    check = Check(
-        draws, scores, target, kernel, rng, track, chosen=CHOSEN in scored.posterior.attrs
-    )
-    if check.p_value <= SUSPICIOUS:  # look harder at the model before blaming the draws
-        require_no_break(scored, LONG_SEARCH, probe_rng)
+    check = check_scored(scored, backend, kernel, seed, search_budget, track)
     check.measure()
 
     watched = trace_variables(backend)
@@ -154,7 +137,7 @@ def compute_ksd(
         "kernel": repr(kernel),
         "random_seed": seed,
         "check_model": bool(check_model),
-        "search_budget": target.search_budget if check.searched else 0,
+        "search_budget": check.search_budget,
         "deterministics": deterministics,
         "substituted": substituted,
         "trace_variables": watched,
@@ -194,8 +177,7 @@ def diagnose(
     bool
         True if the draws are off, or if there are too few effective draws to tell.
     """
-    if not 0.001 <= alpha <= 0.5:
-        raise KSDError(f"alpha is {alpha}. Give a chance of false alarm from 0.001 to 0.5.")
+    alpha = as_alpha(alpha)
     trace, model = as_trace(idata), given_or_active(model)
     if model is None:
         results = require_results(trace)

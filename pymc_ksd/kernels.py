@@ -84,7 +84,9 @@ class Basic(Kernel):
         if length == "median":
             from scipy.spatial.distance import pdist  # slow to import, and seldom needed
 
-            distances = pdist(draws[np.linspace(0, len(draws) - 1, min(len(draws), 1000), dtype=int)])
+            distances = pdist(
+                draws[np.linspace(0, len(draws) - 1, min(len(draws), 1000), dtype=int)]
+            )
             length = float(np.median(distances[distances > 0])) if distances.any() else None
         return replace(self, length_scale=float(length or math.sqrt(2 * draws.shape[1])))
 

@@ -14,8 +14,8 @@ from pymc_ksd import KSDError
 from pymc_ksd.arrays import ksd_squared
 from pymc_ksd.arrays._layout import Layout, Variable
 from pymc_ksd.arrays._pairs import Points, block_sums
-from pymc_ksd.arrays._tiles import TILE
 from pymc_ksd.arrays._precondition import Preconditioner
+from pymc_ksd.arrays._tiles import TILE
 from pymc_ksd.kernels import IMQ, Gaussian
 
 KERNELS = [

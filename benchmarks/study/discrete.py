@@ -16,7 +16,10 @@ def switchpoint(rng):
 
 def assignments(rng):
     y = rng.normal(rng.choice([-1.5, 1.5], 15))
-    means, group = pm.Normal("means", [-1.5, 1.5], 0.5), pm.Categorical("group", [0.5, 0.5], shape=15)
+    means, group = (
+        pm.Normal("means", [-1.5, 1.5], 0.5),
+        pm.Categorical("group", [0.5, 0.5], shape=15),
+    )
     pm.Normal("y", means[group], 1, observed=y)
 
 
@@ -61,7 +64,7 @@ def run(name, settings):
         if where != "alone":
             pm.Normal("x", k / 2, 1, shape=3)
     p_values = {"right": [], "wrong": []}
-    for rng in generators(name, settings, 50):
+    for rng in generators(name, settings, 40):
         for key, probabilities in (("right", right), ("wrong", wrong)):
             k = rng.choice(len(right), (4, 1000), p=probabilities)
             draws = {"k": k, "x": rng.normal(k[..., None] / 2, size=(4, 1000, 3))}

@@ -25,7 +25,11 @@ def langevin(rng, step, gradient_noise=0.0, wrong_ratio=False):
         gradient = -x + gradient_noise * rng.standard_normal(x.shape)
         proposal = x + step * gradient + np.sqrt(2 * step) * rng.standard_normal(x.shape)
         gain = (x**2 - proposal**2) / 2
-        x = np.where(-rng.exponential(size=x.shape) < gain, proposal, x) if wrong_ratio else proposal
+        x = (
+            np.where(-rng.exponential(size=x.shape) < gain, proposal, x)
+            if wrong_ratio
+            else proposal
+        )
         chains.append(x)
     x = np.stack(chains[200:], axis=1)
     return x, -x
@@ -89,11 +93,13 @@ def run(name, settings):
         result = ksd_test(x, s, random_seed=rng)
         p_values.append(result.p_value)
         alarms = {"rhat_ess": rhat_or_ess_warns(x)}
-        if name not in CORRELATED and index < 50:
+        if name not in CORRELATED and index < 40:
             paper, aggregated = peers.p_values(x, s, rng)
             alarms |= {"paper": paper[0] <= 0.05, "ksdagg": aggregated[0] <= 0.05}
         if log_ratios:
-            alarms["psis"] = array_stats.pareto_khat(log_ratios[0].reshape(1, -1), log_weights=True) > 0.7
+            alarms["psis"] = (
+                array_stats.pareto_khat(log_ratios[0].reshape(1, -1), log_weights=True) > 0.7
+            )
         if CASES[name] is bad_chain:
             alarms["chain_named"] = list(np.flatnonzero(result.chain_p_values <= 0.05)) == [2]
         for key, alarm in alarms.items():

@@ -25,8 +25,12 @@ def neal(centred):
 
 def radon(centred):
     d, tau = models.data("radon_mn"), pm.HalfNormal("tau", 1)
-    rows = (d["county_idx"] > 20) & (d["county_idx"] <= 25)
-    level = effects(pm.Normal("mu", 0, 5), tau, 5, centred)[d["county_idx"][rows] - 21]
+    counties, homes = np.unique(d["county_idx"], return_counts=True)
+    counties = counties[homes <= 5][:8]
+    rows = np.isin(d["county_idx"], counties)
+    level = effects(pm.Normal("mu", 0, 5), tau, 8, centred)[
+        np.searchsorted(counties, d["county_idx"][rows])
+    ]
     mean = level + pm.Normal("floor", 0, 5) * d["floor_measure"][rows]
     pm.Normal("y", mean, pm.HalfNormal("sigma", 1), observed=d["log_radon"][rows])
 
@@ -34,7 +38,11 @@ def radon(centred):
 CASES = {
     f"{label}, {sampler}": (function, sampler)
     for sampler in ("pymc", "nutpie", "exact")
-    for label, function in (("eight schools", schools), ("Neal's funnel", neal), ("five counties", radon))
+    for label, function in (
+        ("eight schools", schools),
+        ("Neal's funnel", neal),
+        ("radon in eight small counties", radon),
+    )
 }
 
 
@@ -46,7 +54,11 @@ def run(name, settings):
         function(centred=True)
     with pm.Model():
         function(centred=sampler != "exact")
-        options = {"nuts_sampler": "nutpie", "target_accept": 0.95} if sampler == "exact" else {"nuts_sampler": sampler}
+        options = (
+            {"nuts_sampler": "nutpie", "target_accept": 0.95}
+            if sampler == "exact"
+            else {"nuts_sampler": sampler}
+        )
         trace = pm.sample(**fits.SAMPLING | {"chains": 4 * runs}, **options, random_seed=rng)
     scored = fits.score(trace["posterior"], centred)
     x, s = (v.reshape(runs, 4, 1000, -1) for v in (scored.draws, scored.scores))

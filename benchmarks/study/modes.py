@@ -9,7 +9,11 @@ from pymc_ksd.arrays import ksd_test
 TWO = (0.8, 0.2)
 # Separation in sd, elements, the modes' widths, and their shares of the draws.
 LAYOUTS = {
-    **{f"{gap} sd apart, {d} elements": (gap, d, (1, 1), TWO) for gap in (2, 3, 4, 6, 20) for d in (1, 5, 20)},
+    **{
+        f"{gap} sd apart, {d} elements": (gap, d, (1, 1), TWO)
+        for gap in (2, 3, 4, 6, 20)
+        for d in (1, 5, 20)
+    },
     "widths 1 and 3, 1 element": (12, 1, (1, 3), TWO),
     "widths 3 and 1, 20 elements": (12, 20, (3, 1), TWO),
     "3 modes, 2 elements": (8, 2, (1, 1, 2), (0.6, 0.2, 0.2)),

@@ -21,18 +21,24 @@ MULTIPLES = (0.5, 0.75, 1.0, 1.25)
 
 def run(name, settings):
     n_elements, shift, scale, ours, theirs = CASES[name]
-    sizes = {"ours": [round(ours * m) for m in MULTIPLES], "peers": [round(theirs * m) for m in MULTIPLES]}
+    sizes = {
+        "ours": [round(ours * m) for m in MULTIPLES],
+        "peers": [round(theirs * m) for m in MULTIPLES],
+    }
     hits = {"ours": [], "paper": [], "ksdagg": []}
-    peer_runs = (60 if shift else 20) * (3 if theirs < 1000 else 1) * settings.fraction
+    # The peers' matrices of all pairs are costly, so they get fewer runs.
+    runs = (30, 15) if not shift else (150, 30) if theirs > 1000 else (200, 200)
+    paper_runs, ksdagg_runs = settings.fraction * np.array(runs)
     for index, rng in enumerate(generators(name, settings, 200)):
         x = rng.standard_normal((sizes["peers"][-1], n_elements))
         x[:, 0] = shift + scale * x[:, 0]
         results = [ksd_test(x[:n], -x[:n], random_seed=rng) for n in sizes["ours"]]
         hits["ours"].append([result.element_p_values[0] <= 0.05 for result in results])
-        if index < peer_runs:
-            paper, aggregated = peers.p_values(x, -x, rng, sizes["peers"])
+        if index < paper_runs:
+            paper, aggregated = peers.p_values(x, -x, rng, sizes["peers"], index < ksdagg_runs)
             hits["paper"].append(paper <= 0.05)
-            hits["ksdagg"].append(aggregated <= 0.05)
+            if aggregated is not None:
+                hits["ksdagg"].append(aggregated <= 0.05)
 
     row, rng = {"sizes": sizes}, np.random.default_rng(settings.seed)
     for test, found in hits.items():

@@ -5,7 +5,7 @@ import numpy as np
 RESAMPLES = 999
 
 
-def p_values(draws, scores, rng, sizes=None):
+def p_values(draws, scores, rng, sizes=None, aggregate=True):
     """Return the p-values of Liu, Lee and Jordan's test and of KSDAgg, for each leading subset.
 
     The first has a Gaussian kernel of the median distance. KSDAgg (Schrab, Guedj and Gretton 2022)
@@ -37,5 +37,7 @@ def p_values(draws, scores, rng, sizes=None):
         value = np.sqrt(inverse)
         return value, -value * inverse / 2, 0.75 * value * inverse * inverse
 
+    if not aggregate:
+        return ranks(median, gaussian)[:, 0], None
     least = np.min([ranks(median * 4.0**i, imq) for i in range(-3, 3)], axis=0)
     return ranks(median, gaussian)[:, 0], (least <= least[:, :1]).mean(axis=1)

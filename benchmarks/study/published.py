@@ -32,5 +32,8 @@ CASES = {f"RBM, noise {size}": (rbm, size, rate, 200) for size, rate in RBM.item
 
 def run(name, settings):
     problem, size, published, runs = CASES[name]
-    p = [ksd_test(*problem(rng, size), random_seed=rng).p_value for rng in generators(name, settings, runs)]
+    p = [
+        ksd_test(*problem(rng, size), random_seed=rng).p_value
+        for rng in generators(name, settings, runs)
+    ]
     return rates(p) | {"ksdagg": published}

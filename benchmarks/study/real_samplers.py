@@ -1,4 +1,4 @@
-"""False alarms on real samplers' runs and on Stan's reference draws; then power on edits of them."""
+"""False alarms on real samplers' runs and Stan's reference draws; then power on edits of them."""
 
 import numpy as np
 
@@ -20,10 +20,15 @@ def run(case, settings):
     length = min(LENGTHS[method], x.shape[1])
     sets = [(slice(0, 4), slice(i, i + length)) for i in range(0, x.shape[1] - length + 1, length)]
     if method == "stan":
-        sets = [np.unravel_index(np.arange(i, i + 1000).reshape(4, -1), (10, 1000)) for i in range(0, 10_000, 1000)]
+        sets = [
+            np.unravel_index(np.arange(i, i + 1000).reshape(4, -1), (10, 1000))
+            for i in range(0, 10_000, 1000)
+        ]
     (rng,) = generators(case, settings, 1)
     results = [ksd_test(x[rows], s[rows], logp=logp[rows], random_seed=rng) for rows in sets]
-    owed = [not r.declined for r, rows in zip(results, sets, strict=True) if ample(x[rows], s[rows])]
+    owed = [
+        not r.declined for r, rows in zip(results, sets, strict=True) if ample(x[rows], s[rows])
+    ]
     row = rates([r.p_value for r in results]) | {"ample": len(owed), "ample_answered": sum(owed)}
     if method != "metropolis":
         row |= _edits(scored, rng)

@@ -1,5 +1,7 @@
 """Effect sizes of approximate fits, against reference draws."""
 
+import itertools
+
 import numpy as np
 from scipy import stats
 
@@ -23,8 +25,11 @@ def true_error(draws, reference):
 def run(name, settings):
     model = fits.model_named(name)
     reference = fits.score(fits.reference(name), model).draws
-    counts = dict.fromkeys(("fits", "stated", "right", "large", "large_stated", "array_stated", "array_right"), 0)
+    counts = dict.fromkeys(
+        ("fits", "stated", "right", "large", "large_stated", "array_stated", "array_right"), 0
+    )
     failures, errors, ranking, posteriors = [], [], {}, {}
+    advi_error = None
     for method in fits.APPROXIMATIONS:
         try:
             posterior = fits.draws(name, method, settings.seed)
@@ -38,11 +43,15 @@ def run(name, settings):
         truth = np.column_stack([shift, np.log(draws.std(axis=0) / reference.std(axis=0))])
         results = require_results(trace)
         table = element_table(results, results.setting("reported"))
-        shown = results.joint["p_value"].item() <= 0.01 and not results.joint["modes_p_value"] <= 0.01
+        shown = (
+            results.joint["p_value"].item() <= 0.01 and not results.joint["modes_p_value"] <= 0.01
+        )
         stated = stated_errors(table, 0.01).to_numpy() * (1 if shown else np.nan)
         right = np.sign(stated) == np.sign(truth)
-        large = np.column_stack([np.abs(shift) > 0.5, (truth[:, 1] < np.log(0.7)) | (truth[:, 1] > np.log(1.4))])
-        # What arrays alone give, without the log density: sizes of flagged elements, if not small.
+        large = np.column_stack(
+            [np.abs(shift) > 0.5, (truth[:, 1] < np.log(0.7)) | (truth[:, 1] > np.log(1.4))]
+        )
+        # What arrays give without the log density: flagged elements' sizes, if not small.
         bare = pk.arrays.ksd_test(draws, scored.scores)
         guess = np.column_stack([bare.mean_shift, np.log(bare.sd_ratio)])
         given = (bare.element_p_values <= 0.01)[:, None] & (np.abs(guess) > 0.2)
@@ -52,8 +61,12 @@ def run(name, settings):
         errors += np.abs(np.expm1(stated - truth))[np.isfinite(stated[:, 1]), 1].round(3).tolist()
         ranking[method] = [true_error(draws, reference), results.joint["stein_ess"].item()]
         posteriors[method] = posterior
+        if method == "advi":
+            advi_error = float(np.abs(table["sd_ratio"] / np.exp(truth[:, 1]) - 1).max())
         if (large & ~right).any():
-            failures.append(f"{method}: {(large & ~right).sum()} unstated, p = {results.joint['p_value'].item()}")
+            failures.append(
+                f"{method}: {(large & ~right).sum()} unstated, p = {results.joint['p_value'].item()}"
+            )
 
     nuts = fits.draws(name, "nuts", 1).isel(draw=slice(-250, None))
     if name != "centred_schools":
@@ -61,10 +74,26 @@ def run(name, settings):
         ranking["nuts"] = [true_error(fits.score(nuts, model).draws, reference), ess]
         posteriors["nuts"] = nuts
     error, ess = np.transpose(list(ranking.values()))
-    return counts | {
-        "spearman": float(-stats.spearmanr(error, ess).statistic),
-        "worst_ratio_error": max(errors, default=0.0),
-        "notes": failures,
-        "ranking": {key: [float(f"{v:.3g}") for v in values] for key, values in ranking.items()},
-        "_ratio_errors": errors,
-    }
+    posteriors.pop("early_advi", None)
+    ranked = pk.compare(posteriors, model=model, progressbar=False)
+    order = dict.fromkeys(("agree", "tied", "disagree"), 0)
+    for better, worse in itertools.permutations(posteriors, 2):
+        # Exact draws have an error of about d² / 8n, which must not count as a difference.
+        if ranking[worse][0] > 3 * ranking[better][0] + (reference.shape[1] + 2) ** 2 / 2000:
+            tied = worse in ranked.loc[better, "tied_with"].split(", ")
+            ahead = ranked.loc[better, "rank"] < ranked.loc[worse, "rank"]
+            order["tied" if tied else "agree" if ahead else "disagree"] += 1
+    return (
+        counts
+        | order
+        | {
+            "advi_ratio_error": advi_error,
+            "spearman": float(-stats.spearmanr(error, ess).statistic),
+            "worst_ratio_error": max(errors, default=0.0),
+            "notes": failures,
+            "ranking": {
+                key: [float(f"{v:.3g}") for v in values] for key, values in ranking.items()
+            },
+            "_ratio_errors": errors,
+        }
+    )

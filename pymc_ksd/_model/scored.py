@@ -47,6 +47,11 @@ class Scored:
     def columns(self) -> dict[str, slice]:
         return dict(zip(self.continuous, self.layout.columns, strict=True))
 
+    @property
+    def chains(self) -> tuple[Array, Array]:
+        """Draws and scores, of shape (chain, draw, column)."""
+        return self.by_chain(self.draws), self.by_chain(self.scores)
+
     def by_chain(self, rows: Array) -> Array:
         sizes = self.posterior.sizes
         return rows.reshape(sizes["chain"], sizes["draw"], *rows.shape[1:])

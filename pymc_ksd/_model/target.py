@@ -14,13 +14,14 @@ from pymc_ksd.arrays._check import Target
 from pymc_ksd.arrays._discrete import Discrete
 from pymc_ksd.arrays._types import Array
 
+N_STARTS = 128
 GRADIENTS_PER_START = 10  # most climbs reach the draws in about this many
 
 
 def target_of(scored: Scored, model: pm.Model, search_budget: int | None) -> Target:
     budget = len(scored.draws) if search_budget is None else search_budget
     # By default the search stops early on an easy model; a budget that was asked for is spent.
-    count = 48 if search_budget is None else budget // GRADIENTS_PER_START + 1
+    count = N_STARTS if search_budget is None else budget // GRADIENTS_PER_START + 1
     starts = functools.partial(_dispersed_starts, scored, model, count)
     discrete = _discrete(scored, model) if scored.discrete else None
     return Target(scored.layout, scored.logp, scored.log_density, starts, budget, discrete)

@@ -6,7 +6,7 @@ from pymc_ksd._model.scored import Scored
 from pymc_ksd.arrays._smoothness import SMALLEST_JUMP, Flaw, Probe
 from pymc_ksd.errors import UnsupportedModelError
 
-QUICK_SEARCH, LONG_SEARCH = 128, 2048  # segments to search for a break
+QUICK_SEARCH = 128  # segments
 REMEDIES = {
     "wall": (
         "falls abruptly to zero",
@@ -36,7 +36,9 @@ def require_no_break(scored: Scored, n_segments: int, rng: np.random.Generator) 
     )
 
 
-def require_true_gradient(scored: Scored, rng: np.random.Generator) -> None:
+def require_identity(scored: Scored, rng: np.random.Generator) -> None:
+    """Make a quick search for a break, and hold the scores against finite differences."""
+    require_no_break(scored, QUICK_SEARCH, rng)
     probe = _probe(scored)
     wrong = [name for name, run in scored.columns.items() if probe.has_wrong_gradient(run, rng)]
     if wrong:

@@ -20,9 +20,7 @@ def as_trace(idata: Any) -> Trace:
     if isinstance(idata, xr.DataTree) and not idata.children:
         idata = idata.to_dataset()
     if isinstance(idata, xr.Dataset):
-        if az.__version__.startswith("0."):
-            return az.InferenceData(posterior=idata)
-        return xr.DataTree.from_dict({"posterior": idata})
+        return from_groups({"posterior": idata})
     if not hasattr(idata, "groups") or not isinstance(idata, Mapping):
         raise KSDError(
             f"Expected a trace, but got {type(idata).__name__}. Pass what pm.sample() returns, "
@@ -34,6 +32,14 @@ def as_trace(idata: Any) -> Trace:
             "Pass what pm.sample() or approx.sample() returns."
         )
     return idata
+
+
+def from_groups(groups: Mapping[str, xr.Dataset], like: Trace = None) -> Trace:
+    """Make a trace of the same type as `like`, or else of the type that ArviZ uses."""
+    attrs = {} if like is None else dict(like.attrs)
+    if isinstance(like, xr.DataTree) or not az.__version__.startswith("0."):
+        return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups})
+    return az.InferenceData(attrs=attrs, **{name: group.copy() for name, group in groups.items()})
 
 
 def get_group(trace: Trace, name: str) -> xr.Dataset:
@@ -52,7 +58,7 @@ def with_groups(trace: Trace, groups: Mapping[str, xr.Dataset], in_place: bool) 
             trace[name] = xr.DataTree(group)
         return trace
     if not in_place:
-        trace = type(trace)(attrs=dict(trace.attrs), **{k: v.copy() for k, v in trace.items()})
+        trace = from_groups(trace, like=trace)
     for name in groups.keys() & set(trace):
         delattr(trace, name)
     trace.add_groups(dict(groups))

@@ -17,7 +17,7 @@ from pymc_ksd.errors import KSDError
 FORMAT_VERSION = 1
 GROUPS = ("ksd", "ksd_variables", "ksd_elements", "ksd_marginals")
 STAT = "ksd_stat"
-CHOSEN = "stein_thinned"  # marks a posterior whose draws were chosen to make the KSD small
+CHOSEN = "source_draw"  # this coord marks draws that were chosen to make the KSD small
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,15 @@ class Features:
         ess = np.divide(expected, squared, out=np.full_like(squared, np.nan), where=squared > 0)
         return {"ksd": np.sqrt(squared), "stein_ess": ess}
 
+    def running(self, means: Array, runs: list[slice]) -> Array:
+        """Return each run's KSD for each row of `means`, relative to that of one exact draw."""
+        squared = (np.tensordot(means, self.sums, 1) ** 2).sum(axis=1)
+        starts = [run.start for run in runs]
+        expected = np.add.reduceat(np.nan_to_num(self.one_draw), starts)
+        return np.sqrt(
+            np.add.reduceat(squared, starts, axis=1) / np.where(expected, expected, np.nan)
+        )
+
     def noise(self, blocks: Blocks) -> Array:
         """Return the KSD that chance alone would typically give each element."""
         deviations = self.sums - np.multiply.outer(blocks.weights, self.sums.sum(axis=0))

@@ -28,14 +28,16 @@ class Blocks:
     slowest_column: int
     shortfall: str
     """Why they cannot carry a test, or ""."""
+    imbalance: str
+    """Why a test of them, though calibrated, could pass draws that are plainly wrong, or ""."""
 
     @classmethod
-    def cut(cls, sample: Sample) -> "Blocks":
+    def cut(cls, sample: Sample, memories: float = MEMORIES_IN_BLOCK) -> "Blocks":
         lengths = np.unique(sample.chain, return_counts=True)[1]
         time, slowest = longest_time(sample, lengths)
         memory = time - 1 / time  # zero for independent draws
 
-        length = max(MEMORIES_IN_BLOCK * memory, lengths.sum() / MAX_BLOCKS, 1.0)
+        length = max(memories * memory, lengths.sum() / MAX_BLOCKS, 1.0)
         counts = (lengths / length).astype(int)
         counts[counts < MIN_BLOCKS_IN_CHAIN] = 1
         offsets = np.cumsum(counts) - counts
@@ -50,8 +52,8 @@ class Blocks:
         inflation = 1 / (1 - cuts * memory / (2 * lengths.sum())) if cuts else 1.0
         starts = np.flatnonzero(np.diff(of_draw, prepend=-1))
         weights = np.bincount(of_draw, sample.weights)
-        shortfall = _shortfall(sample, weights, time)
-        return cls(of_draw, starts, sample.chain[starts], weights, inflation, slowest, shortfall)
+        reasons = _shortfall(sample, weights, time), _imbalance(sample, weights)
+        return cls(of_draw, starts, sample.chain[starts], weights, inflation, slowest, *reasons)
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -64,6 +66,13 @@ class Blocks:
         return (first, second), (second, first)
 
     @property
+    def running_means(self) -> tuple[Array, Array]:
+        """Each chain's weight up to each block, and the matrix from block sums to its means."""
+        so_far = np.tril(self.chain == self.chain[:, None])
+        weights = so_far @ self.weights
+        return weights, so_far / weights[:, None]
+
+    @property
     def apart(self) -> Array:
         """Mark the pairs of blocks that are neither the same nor neighbours in a chain."""
         index = np.arange(len(self))
@@ -73,13 +82,17 @@ class Blocks:
 def _shortfall(sample: Sample, weights: Array, time: float) -> str:
     if len(sample.draws) < MIN_BLOCKS:
         return f"The test needs {MIN_BLOCKS} distinct draws, and there are {len(sample.draws)}."
-    if len(sample.stuck_chains):
-        return f"{len(sample.stuck_chains)} of the chains never moved."
     if len(weights) < MIN_BLOCKS:
         return (
             f"The test needs {MIN_BLOCKS} nearly independent stretches of draws, and with an "
             f"autocorrelation time of {time:,.0f} or more there are {len(weights)}."
         )
+    return ""
+
+
+def _imbalance(sample: Sample, weights: Array) -> str:
+    if len(sample.stuck_chains):
+        return f"{len(sample.stuck_chains)} of the chains never moved."
     # A few heavy blocks count for less than many even ones.
     if 1 / (weights @ weights) < MIN_BLOCKS * 2 / 3 or sample.weights.max() > MAX_WEIGHT:
         return f"Repeats of a few draws dominate: one makes up {sample.weights.max():.0%} of all."

@@ -27,6 +27,7 @@ from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Kernel
 
 SUSPICIOUS = 0.05  # the p-value at which more gradients are worth spending
+LEAST_ALPHA = 0.001
 CHOSEN_DRAWS = "These draws were chosen to make the KSD small, so it cannot test them."
 MAX_SCALE_ELEMENTS = 200  # a funnel's scale is looked for in variables up to this size
 
@@ -49,6 +50,7 @@ class Part:
 
     elements: dict[str, Array] = field(default_factory=dict)
     variables: dict[str, Array] = field(default_factory=dict)
+    features: Features | None = None
 
 
 class Check:
@@ -75,14 +77,17 @@ class Check:
         self.declined, self.culprit = self.blocks.shortfall, self.blocks.slowest_column
         if chosen:
             self.declined = CHOSEN_DRAWS
-        elif not self.declined and (column := unbalanced_column(self.sample, self.blocks)) is not None:
+        elif (
+            not self.declined
+            and (column := unbalanced_column(self.sample, self.blocks)) is not None
+        ):
             self.declined = "A few draws with extreme scores dominate the statistic."
             self.culprit = column
 
         self.continuous, self.discrete = Part(), Part()
         self.joint: Joint | None = None
         self.modes: tuple[Mode, ...] = ()
-        self.searched = False
+        self.search_budget = 0
         self._chance_of_missing = 1.0
         if draws.shape[-1]:
             self._examine_continuous(kernel)
@@ -98,8 +103,8 @@ class Check:
                 "elements, which is past the limit. Use R-hat and ESS."
             )
         # The joint kernel barely notices draws that are too narrow; the elements' kernels do.
-        relative = np.mean(self._relative, axis=0)
-        self.stein_ess, self.stein_ess_interval = stein_ess(relative, self.blocks, self._signs)
+        self.relative = np.mean(self._relative, axis=0)
+        self.stein_ess, self.stein_ess_interval = stein_ess(self.relative, self.blocks, self._signs)
         self._calibrate(len(draws))
 
     @property
@@ -142,6 +147,7 @@ class Check:
     def _examine_funnels(self) -> None:
         columns, elements = self._target.layout.small_columns(MAX_SCALE_ELEMENTS)
         if funnels := find_funnels(self.sample, columns):
+            self.culprit = funnels[0].column  # chains that stick do so in its neck
             self._families["funnel"] = funnel_family(funnels, self.sample, self.blocks, self._signs)
             self._necks = elements[np.searchsorted(columns, [f.column for f in funnels])]
 
@@ -157,11 +163,17 @@ class Check:
         ):
             shares, self._families["modes"] = found
         small = sample.draws.shape[1] <= _search.MAX_COLUMNS
-        if target.log_density and target.starts and target.search_budget and small:
+        if (
+            target.log_density
+            and target.starts
+            and target.search_budget >= _search.MIN_BUDGET
+            and small
+        ):
             search = _search.Search(
                 sample, logp, clusters, target.log_density, target.search_budget
             )
-            peaks, self.searched = search.peaks(target.starts(self._rng), self._rng), True
+            peaks = search.peaks(target.starts(self._rng), self._rng)
+            self.search_budget = target.search_budget
         self.modes = list_modes(sample, logp, target.layout, clusters, shares, peaks)
         self._chance_of_missing = chance_of_missing(self.modes, self.blocks)
 
@@ -174,7 +186,7 @@ class Check:
 
     def _record(self, part: Part, features: Features, variables: list[slice]) -> None:
         part.elements = features.accuracy() | {"ksd_noise": features.noise(self.blocks)}
-        part.variables = features.accuracy(variables)
+        part.variables, part.features = features.accuracy(variables), features
         for statistics in (part.elements, part.variables):
             statistics["p_value"] = np.full(len(statistics["ksd"]), np.nan)
         self._relative.append(features.relative_pair_sums)
@@ -182,12 +194,16 @@ class Check:
     def _calibrate(self, n_chains: int) -> None:
         self.p_value = self.modes_p_value = np.nan
         self.chain_p_values = np.full(n_chains, np.nan)
+        if not self.declined:
+            p = adjusted_p_values(self._families, SHARES)
+            missing = max(self._chance_of_missing, 1 / (N_RESAMPLES + 1))
+            overall = float(min(missing, *(values.min() for values in p.values())))
+            # Unbalanced draws can be condemned, but not cleared.
+            self.declined = self.blocks.imbalance if overall > LEAST_ALPHA else ""
         if self.declined:
             self.stein_ess_interval = (np.nan, np.nan)
             return
-        p = adjusted_p_values(self._families, SHARES)
-        missing = max(self._chance_of_missing, 1 / (N_RESAMPLES + 1))
-        self.p_value = float(min(missing, *(values.min() for values in p.values())))
+        self.p_value = overall
         if self.modes:
             self.modes_p_value = float(min([missing, *p.get("modes", [])]))
         if "chain" in p:

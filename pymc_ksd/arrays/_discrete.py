@@ -14,7 +14,7 @@ from pymc_ksd.arrays._blocks import Blocks
 from pymc_ksd.arrays._sample import Sample
 from pymc_ksd.arrays._types import Array, Track
 
-N_BINS = 8
+N_BINS = 32
 BUDGET = 400_000  # evaluations; past it, each element is moved in only some of the draws
 MAX_ELEMENTS = 2000
 
@@ -45,7 +45,7 @@ def flow_sums(
     """
     n_draws, n_elements = sample.discrete.shape
     stride = -(-n_draws * n_elements // BUDGET)
-    sums, variance = np.zeros((len(blocks), N_BINS, n_elements)), np.full(n_elements, np.nan)
+    sums, variance = np.zeros((len(blocks), N_BINS + 1, n_elements)), np.full(n_elements, np.nan)
     for element in track(range(n_elements), "Moving discrete variables"):
         rows = np.arange(element % stride, n_draws, stride)
         moved = sample.discrete[rows]
@@ -59,7 +59,10 @@ def flow_sums(
         weights = sample.weights[rows] * stride * (source != target)
         np.add.at(sums[..., element], (blocks.of_draw[rows], target), weights)
         np.add.at(sums[..., element], (blocks.of_draw[rows], source), -weights)
-        variance[element] = 2 * weights.sum() * stride
+        # The last feature is the bin's rank, in which a drift across many bins adds up.
+        drift = (target - source) / max(np.abs(target - source).max(), 1)
+        sums[:, -1, element] = np.bincount(blocks.of_draw[rows], weights * drift, len(blocks))
+        variance[element] = weights @ (2 + drift**2) * stride
     return sums, variance
 
 
@@ -67,13 +70,16 @@ def _propose(values: Array, n_categories: int, rng: np.random.Generator) -> Arra
     """Propose another value, symmetrically."""
     if n_categories > 1:
         return (values + rng.integers(1, n_categories, len(values))) % n_categories
-    steps = rng.geometric(1 / max(1.5 * values.std(), 1.3), len(values))
+    # Other variables may allow far less room than the element has overall, so reaches vary.
+    reach = max(2 * values.std(), 1.5) ** rng.uniform(size=len(values))
+    steps = rng.geometric(1 / reach)
     return values + steps * rng.choice([-1, 1], len(values))
 
 
 def _bins(values: Array) -> Array:
-    """Give each value its own bin, or else cut at quantiles."""
+    """Give each value its own bin, or else those at some quantiles and the stretches between."""
     edges = np.unique(values)[1:]
     if len(edges) >= N_BINS:
-        edges = np.quantile(values, np.arange(1, N_BINS) / N_BINS) + 0.5
+        marks = np.quantile(values, np.arange(2, N_BINS, 2) / N_BINS, method="lower")
+        edges = np.unique([marks, marks + 1])
     return np.searchsorted(edges, values, side="right")

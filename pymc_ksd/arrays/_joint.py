@@ -34,10 +34,8 @@ class Joint:
         kernel: Kernel,
         track: Track,
     ) -> "Joint":
-        x = covariance.whiten_draws(sample.draws - sample.weights @ sample.draws)
-        s = covariance.whiten_scores(sample.scores)
-        kernel = kernel.fitted(x)
-        points = Points(x, s, sample.weights, blocks.of_draw)
+        points = _whitened(sample, blocks, covariance, sample.weights @ sample.draws)
+        x, s, kernel = points.draws, points.scores, kernel.fitted(points.draws)
         pair_sums = _pair_sums(kernel, points, track)
         local_sums = _local_sums(points, track) if x.shape[1] <= MAX_LOCAL_COLUMNS else None
         # Draws that are too wide raise Var(s) and the slope alike, so they are not flattered.
@@ -47,12 +45,22 @@ class Joint:
         one_draw = own_terms(kernel, typical, -typical * np.sqrt(squared_score / x.shape[1])).item()
         return cls(pair_sums, local_sums, one_draw)
 
-    def evolution(self, blocks: Blocks) -> tuple[Array, Array]:
-        """Return each chain's share of all draws and its KSD, up to the end of each block."""
-        same = blocks.chain == blocks.chain[:, None]
-        so_far = np.tril(same).astype(float)
-        shares = so_far @ blocks.weights
-        return shares, np.sqrt(((so_far @ self.pair_sums) * so_far).sum(axis=1).clip(0)) / shares
+
+def whitened_sums(
+    sample: Sample,
+    blocks: Blocks,
+    covariance: Preconditioner,
+    centre: Array,
+    kernel: Kernel,
+    track: Track,
+) -> Array:
+    """Return the block sums alone, under a preconditioner and a kernel from other draws."""
+    return _pair_sums(kernel, _whitened(sample, blocks, covariance, centre), track)
+
+
+def _whitened(sample: Sample, blocks: Blocks, covariance: Preconditioner, centre: Array) -> Points:
+    x, s = covariance.whiten_draws(sample.draws - centre), covariance.whiten_scores(sample.scores)
+    return Points(x, s, sample.weights, blocks.of_draw)
 
 
 def _local_sums(points: Points, track: Track) -> Array:

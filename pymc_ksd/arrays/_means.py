@@ -92,9 +92,11 @@ def stein_mean(
         raise KSDError(f"Give finite values whose shape starts with {leading}, not {given.shape}.")
     shape, given = given.shape[len(leading) :], given.reshape(np.prod(leading), -1)
     sample = Sample.merge_repeats(x, s, given)
-    blocks = Blocks.cut(sample)
-    if blocks.shortfall:
-        raise KSDError(f"There are too few effective draws for an MCSE. {blocks.shortfall} Draw more.")
+    blocks = Blocks.cut(
+        sample, memories=2
+    )  # a standard error can do with shorter blocks than a test
+    if reason := blocks.shortfall or blocks.imbalance:
+        raise KSDError(f"There are too few effective draws for an MCSE. {reason} Draw more.")
     space = Space.of(sample.draws, sample.scores, kernel, True, sample.weights)
 
     mean, variance = np.zeros(given.shape[1]), np.full(given.shape[1], np.inf)
@@ -102,7 +104,10 @@ def stein_mean(
     for name, residuals in _held_out(given[sample.index], space, blocks, method):
         estimate = sample.weights @ residuals
         sums = np.add.reduceat(sample.weights[:, None] * (residuals - estimate), blocks.starts)
-        spread = (sums**2).sum(axis=0) * blocks.inflation * len(blocks) / (len(blocks) - 1)
+        # Residuals have long tails, so allow for one more block as bad as the worst.
+        spread = ((sums**2).sum(axis=0) + (sums**2).max(axis=0)) * blocks.inflation
+        # Folds that fit each other share their errors, which can double a close fit's variance.
+        spread *= 2 if METHODS[name][1] else 1
         better = spread < GAIN_NEEDED * variance
         mean[better], variance[better], chosen[better] = estimate[better], spread[better], name
     if not chosen.all():
@@ -110,7 +115,9 @@ def stein_mean(
     return SteinMean(mean.reshape(shape), np.sqrt(variance).reshape(shape), chosen.reshape(shape))
 
 
-def _held_out(values: Array, space: Space, blocks: Blocks, method: str) -> Iterator[tuple[str, Array]]:
+def _held_out(
+    values: Array, space: Space, blocks: Blocks, method: str
+) -> Iterator[tuple[str, Array]]:
     """Yield for each candidate the values less a control that was fitted to the other folds."""
     fold = blocks.of_draw * N_FOLDS // len(blocks)
     pool = np.linspace(0, len(values) - 1, min(len(values), MAX_FITTED * 5 // 4), dtype=int)
@@ -128,10 +135,14 @@ def _held_out(values: Array, space: Space, blocks: Blocks, method: str) -> Itera
                 if across is not None and with_kernel:
                     used = ~tested[pool]
                     fitted = pool[used]
-                    slopes, loads = fit_controls(values[fitted], basis[fitted], across[fitted][:, used], ridge)
+                    slopes, loads = fit_controls(
+                        values[fitted], basis[fitted], across[fitted][:, used], ridge
+                    )
                     residuals[tested] -= across[tested][:, used] @ loads
                 else:
-                    slopes = scipy.linalg.lstsq(basis[~tested], values[~tested], lapack_driver="gelsy")[0]
+                    slopes = scipy.linalg.lstsq(
+                        basis[~tested], values[~tested], lapack_driver="gelsy"
+                    )[0]
                 residuals[tested] -= basis[tested, 1:] @ slopes[1:]
             yield name, residuals
 

@@ -15,6 +15,7 @@ MAX_COLUMNS = 30
 STEPS_PER_CLIMB = 80
 IMPORTANCE_DRAWS = 48
 MIN_SHARE = 0.02
+MIN_BUDGET = 400  # enough to climb to one peak, weigh it and climb from the draws
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,10 @@ class Search:
             found = [p for p in found if p.log_mass - self._log_reached > np.log(MIN_SHARE)]
             if not found:
                 return []
-            # Draws that lie on a peak's slope have not missed a mode. They are just in the wrong place.
-            own = self._climb(self._best_draw, self._budget, lambda x: any(p.holds(x[None]) for p in found))
+            # Draws that lie on a peak's slope have not missed a mode. They are just misplaced.
+            own = self._climb(
+                self._best_draw, self._budget, lambda x: any(p.holds(x[None]) for p in found)
+            )
         return [peak for peak in found if not peak.holds(own[None])[0]]
 
     def _evaluate(self, points: Array) -> tuple[Array, Array]:

@@ -93,7 +93,9 @@ def _on_log_scale(family: Family, share: float) -> Family:
 
 def _capped(sums: Array, below: float, above: float) -> Array:
     sizes = np.sort(np.abs(sums), axis=0)
-    cap = (CAP * sizes[len(sizes) // 2]).clip(1e-12 * sizes[-1] + TINY)
+    # The median of those that are not zero, as most sums of a rare move are.
+    middle = (len(sizes) - 1 + (sizes == 0).sum(axis=0, keepdims=True)) // 2
+    cap = (CAP * np.take_along_axis(sizes, middle, axis=0)[0]).clip(1e-12 * sizes[-1] + TINY)
     return (sums / cap).clip(-below, above)
 
 

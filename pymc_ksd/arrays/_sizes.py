@@ -69,7 +69,11 @@ def measured_sizes(
         spent = walkers.gradients
         points, scores = walkers.advance(iterations)
         # On the way in from far off, short rounds keep the preconditioner up to date.
-        while walkers.climbing and walkers.gradients < BUDGET / 2 and (repeats := repeats + 1) < MAX_REPEATS:
+        while (
+            walkers.climbing
+            and walkers.gradients < BUDGET / 2
+            and (repeats := repeats + 1) < MAX_REPEATS
+        ):
             spent = walkers.gradients
             points, scores = walkers.advance(ROUNDS[0])
         latest = _Estimate.of_target(points, scores, walkers.covariance, layout)

@@ -21,7 +21,7 @@ def unbalanced_column(sample: Sample, blocks: Blocks) -> int | None:
     mean = weights @ sample.scores
     variance = np.einsum("i,ij,ij->j", weights**2, *[sample.scores - mean] * 2)
     culprit = None
-    for column in np.flatnonzero(mean**2 > 2.5**2 * variance):
+    for column in np.flatnonzero(mean**2 > (6 + 1.5 * np.log(len(mean) or 1)) * variance):
         scores = sample.scores[:, column]
         sums = np.add.reduceat(weights * scores, blocks.starts)[:, None]
         if abs(mean[column]) * len(scores) < _unseen(-np.sign(mean[column]) * scores):
@@ -38,5 +38,9 @@ def _unseen(values: Array) -> float:
         return 0.0
     tail = ordered[-int(2 * np.sqrt(len(values))) :].clip(1e-12 * ordered[-1])
     shape = np.log(tail / tail[0]).mean()  # Hill's estimator
+    # That runs high for an exponential tail, which the excesses' L-moments do not.
+    excess = tail - tail[0]
+    if shape < MAX_PARETO_SHAPE or (excess @ np.linspace(-1, 1, len(tail))) < 0.6 * excess.sum():
+        return 0.0
     upper = min(1.3 * shape, 0.87)
-    return 8 * tail[-1] * upper / (1 - upper) if shape > MAX_PARETO_SHAPE else 0.0
+    return 8 * tail[-1] * upper / (1 - upper)

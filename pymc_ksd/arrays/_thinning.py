@@ -12,6 +12,8 @@ from pymc_ksd.arrays._types import Array
 from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Kernel
 
+RIDGES = 10.0 ** -np.arange(1, 10, 0.5)
+
 
 def stein_thin(
     draws: ArrayLike,
@@ -53,12 +55,16 @@ def stein_thin(
     space = Space.of(draws, scores, kernel, precondition)
     count = len(space.draws)
     if n_draws > count:
-        raise KSDError(f"n_draws is {n_draws:,}, but there are only {count:,} draws to choose from.")
+        raise KSDError(
+            f"n_draws is {n_draws:,}, but there are only {count:,} draws to choose from."
+        )
     cost = own_terms(space.kernel, space.draws, space.scores)
     if curvature is not None:
         bends = np.asarray(curvature, dtype=float)
         if bends.shape != np.shape(draws) or not np.isfinite(bends).all():
-            raise KSDError(f"Give a finite curvature of the same shape as draws, {np.shape(draws)}.")
+            raise KSDError(
+                f"Give a finite curvature of the same shape as draws, {np.shape(draws)}."
+            )
         sd = np.ones(bends.shape[-1]) if space.covariance is None else space.covariance.sd
         cost += bends.reshape(count, -1).clip(0) @ sd**2
     step = 0.0 if logp is None else one_per_draw(logp, "logp", np.shape(draws)[:-1]) / -n_draws
@@ -107,8 +113,38 @@ def _least_quadratic(gram: Array) -> Array:
         product = scipy.linalg.blas.dsymv(1.0, gram.T, v)
         return v @ (product / 2 - scale), product - scale
 
-    start = scale * (scale @ scale) / (scale @ gram @ scale)
-    options = {"maxiter": 20_000, "maxfun": 40_000, "ftol": 1e-7, "gtol": 0, "maxcor": 10}
+    start = _near_optimum(gram, scale)
+    options = {"maxiter": 500, "ftol": 1e-6, "gtol": 0}
     bounds = optimize.Bounds(0, np.inf)
-    weights = scale * optimize.minimize(objective, start, jac=True, bounds=bounds, options=options).x
+    weights = (
+        scale * optimize.minimize(objective, start, jac=True, bounds=bounds, options=options).x
+    )
     return weights / weights.sum()
+
+
+def _near_optimum(gram: Array, target: Array) -> Array:
+    """Guess which weights are zero, under a shrinking ridge, and solve for the others.
+
+    From a cold start, L-BFGS-B needs thousands of steps where elements are few.
+    """
+    free, best = np.ones(len(gram), dtype=bool), (0.0, target)
+    for ridge in RIDGES:
+        for _ in range(3):
+            matrix = gram[np.ix_(free, free)]
+            matrix.flat[:: len(matrix) + 1] += ridge
+            factor = scipy.linalg.cho_factor(matrix.T, overwrite_a=True, check_finite=False)
+            v = np.zeros(len(gram))
+            v[free] = scipy.linalg.cho_solve(factor, target[free], check_finite=False)
+            wrong = np.where(free, v < 0, gram @ v < target * (1 - 1e-6))
+            free ^= wrong
+            if wrong.sum() < len(gram) / 200:
+                break
+        v = v.clip(0)
+        multiple = (v @ target) / (v @ gram @ v)
+        gain = multiple * (v @ target)
+        settled = best[0] < gain < 1.002 * best[0]
+        if gain > best[0]:
+            best = gain, multiple * v
+        if settled or not free.any():
+            break
+    return best[1]

@@ -78,7 +78,9 @@ def _compile(
                     q = argument(radial, xx, yy[j], xy[i, j]) * precision
                     cross = both[i, j] - xy[i, j] - st[i, j]
                     phi = profile(q, parameters)
-                    running[j] += weight * stein(radial, phi, q, precision, st[i, j], xs + yt[j], cross)
+                    running[j] += weight * stein(
+                        radial, phi, q, precision, st[i, j], xs + yt[j], cross
+                    )
                 if row + 1 == bottom or row_blocks[row + 1] != row_blocks[row]:
                     totals = sums[row_blocks[row] - row_blocks[top]]
                     for j in range(width):
@@ -92,9 +94,13 @@ def _compile(
     variant = f"{profile.__qualname__} {parameters} {inspect.getsource(kernels)}"
     strip_sums.__qualname__ = f"strip_{hashlib.sha256(variant.encode()).hexdigest()[:16]}"
     options = {"nogil": True, "cache": built_in, "fastmath": True, "error_model": "numpy"}
-    side = numba.types.Tuple([numba.float64[:, ::1]] * 3 + [numba.float64[::1]] * 3 + [numba.intp[::1]])
+    side = numba.types.Tuple(
+        [numba.float64[:, ::1]] * 3 + [numba.float64[::1]] * 3 + [numba.intp[::1]]
+    )
     try:
-        return numba.njit((side, side, numba.float64, numba.boolean, numba.intp), **options)(strip_sums)
+        return numba.njit((side, side, numba.float64, numba.boolean, numba.intp), **options)(
+            strip_sums
+        )
     except numba.TypingError as error:
         raise KSDError(
             f"Numba cannot compile {profile.__qualname__}. Make it a static method that returns φ, "

@@ -73,7 +73,9 @@ def witness(
     space = Space.of(draws, scores, kernel, precondition)
     given = np.asarray(draws if points is None else points, dtype=float)
     if given.shape[-1:] != space.centre.shape or not np.isfinite(given).all():
-        raise KSDError(f"Give finite points of shape (..., {len(space.centre)}), not {given.shape}.")
+        raise KSDError(
+            f"Give finite points of shape (..., {len(space.centre)}), not {given.shape}."
+        )
     y = given.reshape(-1, given.shape[-1])
     if space.covariance is None:
         return _witness(space, y).reshape(given.shape)
@@ -108,7 +110,9 @@ def spectrum(
     space = Space.of(draws, scores, kernel, precondition)
     x, n_elements = space.draws, space.draws.shape[1]
     half = np.random.default_rng(0).standard_normal((N_NODES // 2, n_elements))
-    nodes = x.mean(axis=0) + np.vstack([half, -half]) * (1 if precondition else np.sqrt(x.var(axis=0).mean()))
+    nodes = x.mean(axis=0) + np.vstack([half, -half]) * (
+        1 if precondition else np.sqrt(x.var(axis=0).mean())
+    )
     counts = [math.comb(n_elements + degree, degree) for degree in range(len(KINDS) - 1)]
     count = min(counts[-1], N_NODES // 3)
     eigenvalues, vectors = scipy.linalg.eigh(

@@ -1,0 +1,107 @@
+"""Rank several traces of one model."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_ksd._checking import check_scored
+from pymc_ksd._model.scoring import Scorer, Source
+from pymc_ksd._model.structure import given_or_active, pymc_model, require_continuous
+from pymc_ksd._progress import tracker
+from pymc_ksd._trace.containers import Trace, as_trace, get_group
+from pymc_ksd._trace.results import CHOSEN
+from pymc_ksd.arrays._check import CHOSEN_DRAWS
+from pymc_ksd.arrays._input import as_kernel, as_seed
+from pymc_ksd.arrays._ranking import standings
+from pymc_ksd.arrays._types import Seed
+from pymc_ksd.errors import KSDError
+from pymc_ksd.kernels import Kernel
+
+DISTINCT = 2.5  # standard errors
+
+
+def compare(
+    traces: Mapping[str, Trace],
+    *,
+    model: Any = None,
+    seconds: Mapping[str, float] | None = None,
+    kernel: Kernel | None = None,
+    random_seed: Seed = 0,
+    check_model: bool = True,
+    progressbar: bool = True,
+    compile_kwargs: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """Rank traces by how far their sampler is from the posterior, whatever their number of draws.
+
+    Parameters
+    ----------
+    traces : dict of str to InferenceData or DataTree
+    seconds : dict of str to float, optional
+        The time that each took. The default is the ``sampling_time`` that a trace stores.
+    model, kernel, random_seed, check_model, progressbar, compile_kwargs
+        As for `compute_ksd`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Best first. ``bias`` is the squared KSD that endless draws would have, in units of one exact
+        draw's: 0.01 means never more accurate than 100 independent draws. It is unbiased, so it can
+        be slightly negative. ``se`` is its standard error; ``diff`` and ``dse`` are the difference
+        from the best and its standard error. ``tied_with`` names the traces that cannot be told
+        apart from this one. ``p_value`` is that of `compute_ksd`. A trace with too few effective
+        draws has no bias, and comes last.
+    """
+    if not isinstance(traces, Mapping) or not traces:
+        raise KSDError('Give a dict of traces, such as {"nuts": idata, "advi": other}.')
+    seconds = dict(seconds or {})
+    if unknown := [name for name in seconds if name not in traces or not seconds[name] > 0]:
+        raise KSDError(f"seconds needs a trace's name and a positive time. Check {unknown}.")
+    model, kernel, seed = given_or_active(model), as_kernel(kernel), as_seed(random_seed)
+    backend, track = pymc_model(model), tracker(progressbar)
+    require_continuous(backend)
+
+    sources = {}
+    for name in sorted(traces, key=str):
+        with _naming(name):
+            trace = as_trace(traces[name])
+            sources[name] = Source.read(trace, model, check_model)
+            if CHOSEN in sources[name].draws.posterior.coords:
+                raise KSDError(f"{CHOSEN_DRAWS} Compare the trace that they were chosen from.")
+        stored = get_group(trace, "sample_stats").attrs | get_group(trace, "posterior").attrs
+        seconds.setdefault(name, float(stored.get("sampling_time", np.nan)))
+    scorer = Scorer(model, list(sources.values()), compile_kwargs, track)
+    checks = []
+    for name, source in sources.items():
+        with _naming(name):
+            scored = scorer.score(source)
+            checks.append(check_scored(scored, backend, kernel, seed, None, track))
+
+    found = standings(checks, scored.layout, kernel, track)
+    table = pd.DataFrame([vars(standing) for standing in found], index=list(sources))
+    table["p_value"] = [check.p_value for check in checks]
+    # A negative estimate is only noise, and more noise should not win a tie.
+    table = table.sort_values(["bias", "se"], key=lambda column: column.clip(0))
+    bias, se = table["bias"].to_numpy(), table["se"].to_numpy()
+    errors = np.hypot(se, se[:, None]) * (1 - np.eye(len(se)))
+    tied = ~(np.abs(bias - bias[:, None]) > DISTINCT * errors) & ~np.eye(len(se), dtype=bool)
+    table = table.assign(
+        rank=np.arange(len(table)),
+        diff=bias - bias[0],
+        dse=errors[0],
+        tied_with=[", ".join(map(str, table.index[row])) for row in tied],
+        seconds=pd.Series(seconds, dtype=float),
+    )
+    table["ess_per_second"] = table["stein_ess"] / table["seconds"]
+    columns = "rank bias se diff dse tied_with p_value stein_ess seconds ess_per_second"
+    return table[columns.split()]
+
+
+@contextlib.contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except KSDError as error:
+        raise type(error)(f"In trace {name!r}: {error}") from None

@@ -1,0 +1,127 @@
+"""Panels that draw alike on matplotlib, bokeh and plotly."""
+
+import html
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from arviz_base import rcParams
+from arviz_plots import PlotCollection
+from numpy.typing import ArrayLike
+
+from pymc_ksd.errors import KSDError
+
+# A diameter in pixels, as each backend wants it.
+MARKER_SIZE = {"matplotlib": lambda d: d * d / 2, "plotly": lambda d: d * d, "bokeh": lambda d: d}
+GREY = "#888888"
+
+
+def canvas(
+    count: int,
+    backend: str | None,
+    size: tuple[float, float],
+    columns: int,
+    pc_kwargs: dict[str, Any],
+) -> tuple[PlotCollection, list["Panel"]]:
+    """Lay out `count` panels of this size in inches."""
+    backend = backend or rcParams["plot.backend"]
+    if backend not in MARKER_SIZE:
+        raise KSDError(f"backend is {backend!r}. Give one of {list(MARKER_SIZE)}.")
+    columns = min(pc_kwargs.get("col_wrap", columns), count)
+    figsize = size[0] * columns, size[1] * -(-count // columns)
+    figure: dict[str, Any] = {"figsize": figsize, "figsize_units": "inches"}
+    if backend == "matplotlib":
+        figure["layout"] = "constrained"
+    figure |= pc_kwargs.get("figure_kwargs", {})
+    if backend != "matplotlib" and figure["figsize_units"] == "inches":
+        width, height = figure["figsize"]
+        margin = 100 * (backend == "plotly")
+        figure |= {"figsize": (100 * width, 100 * height + margin), "figsize_units": "dots"}
+    data = xr.Dataset({"ksd": ("panel", np.zeros(count))}, {"panel": np.arange(count)})
+    settings = pc_kwargs | {"col_wrap": columns, "figure_kwargs": figure}
+    collection = PlotCollection.wrap(data, cols=["panel"], backend=backend, **settings)
+    targets = (collection.get_target("ksd", {"panel": index}) for index in range(count))
+    return collection, [Panel(target, backend) for target in targets]
+
+
+class Panel:
+    """One plot. Log axes are drawn as logs with our own ticks, which every backend can show."""
+
+    def __init__(self, target: Any, backend: str) -> None:
+        self._target, self._backend = target, backend
+        self._draw = importlib.import_module(f"arviz_plots.backend.{backend}")
+        self.colours = list(self._draw.get_default_aes("color", 10, {}))
+
+    def points(self, x: ArrayLike, y: ArrayLike, colour: Any, diameter: float = 8) -> None:
+        size = MARKER_SIZE[self._backend](diameter)
+        self._draw.scatter(np.asarray(x), np.asarray(y), self._target, color=colour, size=size)
+
+    def line(self, x: ArrayLike, y: ArrayLike, colour: Any, dashed: bool = False) -> None:
+        style = self._draw.get_default_aes("linestyle", 2, {})[int(dashed)]
+        x, y = np.asarray(x), np.asarray(y)
+        self._draw.line(x, y, self._target, color=colour, linestyle=style, width=1.5)
+
+    def band(
+        self, x: ArrayLike, low: ArrayLike, high: ArrayLike, colour: Any, alpha: float
+    ) -> None:
+        x, low, high = (np.array(v, dtype=float) for v in np.broadcast_arrays(x, low, high))
+        self._draw.fill_between_y(x, low, high, self._target, color=colour, alpha=alpha)
+
+    def note(self, x: float, y: float, text: str, colour: Any, align: str = "left") -> None:
+        self._draw.text(
+            x, y, self._as_text(text), self._target, color=colour, horizontal_align=align
+        )
+
+    def label(self, title: str = "", x: str = "", y: str = "") -> None:
+        for text, draw in (
+            (title, self._draw.title),
+            (x, self._draw.xlabel),
+            (y, self._draw.ylabel),
+        ):
+            if text:
+                draw(
+                    self._as_text(text), self._target, size=11 if self._backend != "plotly" else 13
+                )
+
+    def limits(self, axis: str, low: float, high: float) -> None:
+        getattr(self._draw, f"{axis}lim")((float(low), float(high)), self._target)
+
+    def ticks(self, axis: str, places: ArrayLike, labels: Sequence[str]) -> None:
+        # Bokeh looks a label up by the spelling of its place, in which 2.0 is "2".
+        spots = [int(v) if v == int(v) else v for v in np.asarray(places, dtype=float).tolist()]
+        getattr(self._draw, f"{axis}ticks")(spots, [self._as_text(t) for t in labels], self._target)
+
+    def log_axis(
+        self, axis: str, logs: ArrayLike, before: float = 0.06, after: float = 0.06
+    ) -> None:
+        """Fit the axis to these base-10 logs, with margins, and tick it at round numbers."""
+        finite = np.asarray(logs, dtype=float)[np.isfinite(logs)]
+        low, high = (finite.min(), finite.max()) if finite.size else (0.0, 1.0)
+        span = max(high - low, 0.2)
+        low, high = (low + high - span) / 2 - before * span, (low + high + span) / 2 + after * span
+        decades = np.arange(np.floor(low), np.ceil(high) + 1, max(round(span / 4), 1))
+        steps = (
+            [1]
+            if span > 2
+            else [1, 3]
+            if span > 1.2
+            else [1, 2, 5]
+            if span > 0.5
+            else [1, 1.2, 1.5, 2, 3, 5, 8]
+        )
+        values = np.outer(10**decades, steps).ravel()
+        values = values[(np.log10(values) >= low) & (np.log10(values) <= high)]
+        self.ticks(axis, np.log10(values).round(9), [f"{value:,g}" for value in values])
+        self.limits(axis, low, high)
+
+    def _as_text(self, text: str) -> str:
+        """Keep `$` and `<` from being read as mathematics or markup."""
+        if self._backend == "matplotlib":
+            return text.replace("$", r"\$")
+        if self._backend == "plotly":
+            return html.escape(text, quote=False).replace("$", "&#36;")
+        return "".join(
+            f"{c}\u200b" if c in "$\\" else c for c in text
+        )  # splits MathJax's delimiters

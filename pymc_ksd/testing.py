@@ -1,0 +1,34 @@
+"""An assertion for the test suites of samplers."""
+
+from typing import Any
+
+from pymc_ksd._trace.results import require_results
+from pymc_ksd._verdict import as_alpha, verdict
+from pymc_ksd.diagnostics import compute_ksd
+
+
+def assert_samples_posterior(
+    idata: Any, model: Any = None, *, alpha: float = 0.001, **kwargs: Any
+) -> None:
+    """Assert that a trace's draws follow the model's posterior. The trace is left as it is.
+
+    Parameters
+    ----------
+    idata : InferenceData or DataTree
+    model : pymc.Model or bambi.Model, optional
+    alpha : float, default 0.001
+        The chance that a correct sampler fails, from 0.001 to 0.5.
+    **kwargs
+        Passed to `compute_ksd`, such as ``check_model=False``.
+
+    Raises
+    ------
+    AssertionError
+        With the verdict, if the draws are off or if there are too few effective draws to tell.
+    """
+    __tracebackhide__ = True  # pytest then points at the caller's line
+    alpha = as_alpha(alpha)
+    settings: dict[str, Any] = {"progressbar": False, **kwargs, "extend_inferencedata": False}
+    problem, text = verdict(require_results(compute_ksd(idata, model=model, **settings)), alpha)
+    if problem:
+        raise AssertionError(text)
