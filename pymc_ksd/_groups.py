@@ -66,12 +66,13 @@ def result_groups(
         name for name in scored.discrete if np.isnan(p_values[name]) and not check.declined
     ]
 
-    marginals = xr.Dataset(coords={"ksd_source": _text(["draws", "posterior"])})
+    marginals = xr.Dataset()
     if scored.continuous:
         quantiles = check.marginals()
         levels = (np.arange(quantiles.shape[1]) + 0.5) / quantiles.shape[1]
-        leading = {"ksd_source": marginals["ksd_source"].values, "ksd_quantile": levels}
+        leading = {"ksd_source": _text(["draws", "posterior"]), "ksd_quantile": levels}
         marginals = by_element(scored.continuous, quantiles, leading)
+    marginals["ksd_measured"] = int(check.measured)
 
     shared = {"format_version": FORMAT_VERSION, "trace_fingerprint": settings["trace_fingerprint"]}
     facts = {

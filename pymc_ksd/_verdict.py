@@ -14,6 +14,7 @@ from pymc_ksd.errors import KSDError
 MAX_LINES = 12
 SMALL_SHIFT = 0.1  # in posterior sd
 SMALL_LOG_RATIO = np.log(1.1)
+CLEARLY_NARROW = np.log(1.2)
 AMPLE_ESS = 100
 
 
@@ -119,7 +120,7 @@ def _wrong_elements(results: Results, alpha: float) -> list[str]:
         lines.append("A variable outside var_names is off.")
     elif found.empty and not (rest <= alpha).any() and not len(chains):
         lines.append("The error shows only jointly, as a wrong correlation would.")
-    return [*lines, f"Next: {_advice(found, small, len(chains) > 0, joint.sizes['chain'])}"]
+    return [*lines, f"Next: {_advice(found, small, len(chains) > 0)}"]
 
 
 def _all_small(table: pd.DataFrame, alpha: float) -> bool:
@@ -152,7 +153,7 @@ def _error(row: Any) -> str:
     return ", ".join(parts) or "off in shape or dependence; no clear error in mean or sd"
 
 
-def _advice(found: pd.DataFrame, small: bool, bad_chain: bool, n_chains: int) -> str:
+def _advice(found: pd.DataFrame, small: bool, bad_chain: bool) -> str:
     if found["neck"].any():
         return (
             "for a hierarchical scale, the non-centred form; then NUTS with a high target_accept."
@@ -163,15 +164,15 @@ def _advice(found: pd.DataFrame, small: bool, bad_chain: bool, n_chains: int) ->
         return "means and sds are usable. For tail probabilities, use a more exact sampler."
     if found["discrete"].any():
         return "check the step that samples the discrete variables, or marginalize them."
-    if n_chains > 1:
-        return (
-            "raise target_accept or reparametrize; with a custom step or edited draws, check those."
-        )
     if (found["shift"].abs() > 1).any():
-        return "fit for longer, or use NUTS."
-    if (found["log_ratio"] < 0).any():
-        return "for a mean-field fit, a full-rank approximation; otherwise NUTS."
-    return "use NUTS; if these are NUTS draws, raise target_accept or reparametrize."
+        return "fit or tune for longer. For an approximation that has converged, use NUTS."
+    if (found["log_ratio"] < -CLEARLY_NARROW).any():
+        return (
+            "for a mean-field fit, a full-rank one or NUTS; for a custom sampler, check its steps."
+        )
+    return (
+        "for an approximation, NUTS; for NUTS, a higher target_accept or another parametrization."
+    )
 
 
 def _headline(results: Results, small: bool = False) -> str:

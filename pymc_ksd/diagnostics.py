@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from concurrent.futures import Executor
 from typing import Any, Literal
 
 import numpy as np
@@ -26,6 +27,7 @@ from pymc_ksd._trace.tables import VarNames, element_table, select, select_repor
 from pymc_ksd._verdict import as_alpha, substitution, verdict
 from pymc_ksd.arrays._input import as_count, as_kernel, as_seed
 from pymc_ksd.arrays._types import Seed
+from pymc_ksd.arrays._workers import using
 from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Kernel
 
@@ -42,6 +44,7 @@ def compute_scores(
     extend_inferencedata: bool = True,
     progressbar: bool = True,
     compile_kwargs: Mapping[str, Any] | None = None,
+    executor: Executor | None = None,
 ) -> Trace:
     """Compute the gradient of the log density at each draw, in unconstrained space.
 
@@ -56,7 +59,8 @@ def compute_scores(
     trace, model = as_trace(idata), given_or_active(model)
     require_continuous(pymc_model(model))
     track = tracker(progressbar)
-    scored = score_trace(trace, model, check_model, compile_kwargs, track)
+    with using(executor):
+        scored = score_trace(trace, model, check_model, compile_kwargs, track)
     return with_groups(trace, score_groups(scored), extend_inferencedata)
 
 
@@ -73,6 +77,7 @@ def compute_ksd(
     extend_inferencedata: bool = True,
     progressbar: bool = True,
     compile_kwargs: Mapping[str, Any] | None = None,
+    executor: Executor | None = None,
 ) -> Trace:
     """Test whether a trace's draws follow the model's posterior.
 
@@ -102,6 +107,8 @@ def compute_ksd(
         Whether to show a bar for steps that take long.
     compile_kwargs : dict, optional
         Passed to `pymc.compile`.
+    executor : concurrent.futures.Executor, optional
+        Where to run the scoring and the pass over pairs. For Dask, ``client.get_executor()``.
 
     Returns
     -------
@@ -127,9 +134,10 @@ def compute_ksd(
     reported, substituted = select(sources, var_names, filter_vars)
 
     track = tracker(progressbar)
-    scored = score_trace(trace, model, check_model, compile_kwargs, track)
-    check = check_scored(scored, backend, kernel, seed, search_budget, track)
-    check.measure()
+    with using(executor):
+        scored = score_trace(trace, model, check_model, compile_kwargs, track)
+        check = check_scored(scored, backend, kernel, seed, search_budget, track)
+        check.measure()
 
     watched = trace_variables(backend)
     settings = {

@@ -29,3 +29,31 @@ def stein_matrix(k, draws, scores):
 
     pairs = jax.vmap(jax.vmap(u, (None, None, 0, 0)), (0, 0, None, None))
     return np.asarray(pairs(draws, scores, draws, scores))
+
+
+def matern(length, nu):
+    """The closed forms, with Taylor series where two points meet and √ has no derivative."""
+    polynomial = {1.5: [1, 1], 2.5: [1 / 3, 1, 1], 3.5: [1 / 15, 2 / 5, 1, 1]}[nu]
+
+    def k(x, y):
+        squared = 2 * nu * jnp.sum((x - y) ** 2) / length**2
+        a = jnp.sqrt(jnp.where(squared > 0, squared, 1))
+        apart = jnp.polyval(jnp.array(polynomial), a) * jnp.exp(-a)
+        return jnp.where(squared > 0, apart, 1 - squared / (4 * (nu - 1)))
+
+    return k
+
+
+def polynomial(length, degree):
+    return lambda x, y: (1 + x @ y / length**2) ** degree
+
+
+def svgd_direction(k, draws, scores, points):
+    """Equation 8 of Liu and Wang (2016)."""
+
+    def term(x, s, y):
+        return k(x, y) * s + jax.grad(k, 0)(x, y)
+
+    return np.asarray(
+        jax.vmap(jax.vmap(term, (0, 0, None)), (None, None, 0))(draws, scores, points)
+    ).mean(1)

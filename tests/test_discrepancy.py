@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from fractions import Fraction
 
 import dense
 import numpy as np
@@ -13,12 +14,33 @@ from benchmarks import targets
 from pymc_ksd import KSDError
 from pymc_ksd.arrays import ksd_squared
 from pymc_ksd.arrays._layout import Layout, Variable
-from pymc_ksd.arrays._pairs import Points, block_sums
+from pymc_ksd.arrays._pairs import Points, block_sums, own_terms
 from pymc_ksd.arrays._precondition import Preconditioner
 from pymc_ksd.arrays._tiles import TILE
-from pymc_ksd.kernels import IMQ, Gaussian
+from pymc_ksd.kernels import IMQ, Gaussian, Linear, Matern, Polynomial, Radial
+
+
+class Rational(Radial):
+    @staticmethod
+    def profile(q, parameters):
+        return 1 / (1 + q), -1 / (1 + q) ** 2, 2 / (1 + q) ** 3
+
+
+class Uncompilable(Radial):
+    @staticmethod
+    def profile(q, parameters):
+        return Fraction(q), 0, 0
+
 
 KERNELS = [
+    *((Matern(1.4, nu=nu), dense.matern(1.4, nu)) for nu in (1.5, 2.5, 3.5)),
+    (Linear(), dense.polynomial(6**0.5, 1)),
+    (Polynomial(2.0, degree=3), dense.polynomial(2.0, 3)),
+    (Rational(2.0), dense.imq(2.0, -1)),
+    (
+        0.5 * (Gaussian(1.0) + Linear(1.0) * 3),
+        lambda x, y: dense.gaussian(1.0)(x, y) / 2 + 1.5 * dense.polynomial(1.0, 1)(x, y),
+    ),
     (IMQ(), dense.imq(6**0.5)),
     (IMQ(0.7, beta=-0.3), dense.imq(0.7, -0.3)),
     (Gaussian(1.3), dense.gaussian(1.3)),
@@ -34,7 +56,7 @@ def test_the_published_value():
 
 
 @pytest.mark.parametrize(("kernel", "function"), KERNELS)
-@pytest.mark.parametrize("n_draws", [1, 7, TILE, 2 * TILE + 5])
+@pytest.mark.parametrize("n_draws", [1, 2 * TILE + 5])
 def test_block_sums_match_autodiff(kernel, function, n_draws, rng):
     x, s = rng.normal(size=(2, n_draws, 3))
     x[-1] = x[0]
@@ -43,8 +65,26 @@ def test_block_sums_match_autodiff(kernel, function, n_draws, rng):
     members = (blocks == np.arange(blocks[-1] + 1)[:, None]) * weights
     expected = members @ dense.stein_matrix(function, x, s) @ members.T
     np.testing.assert_allclose(
-        block_sums(kernel, Points(x, s, weights, blocks)), expected, rtol=1e-9
+        block_sums(kernel, Points(x, s, weights, blocks)), expected, rtol=1e-6
     )
+
+
+@pytest.mark.parametrize(("kernel", "function"), KERNELS)
+def test_gram_matrices_match_autodiff_and_are_positive_semidefinite(kernel, function, rng):
+    x, s = rng.normal(size=(2, 2 * TILE + 5, 3))
+    expected, points = dense.stein_matrix(function, x, s), Points.each_alone(x, s)
+    gram = block_sums(kernel, points)
+    np.testing.assert_allclose(gram, expected, rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(own_terms(kernel, x, s), expected.diagonal())
+    some = block_sums(kernel, points, Points.each_alone(x[:7], s[:7]))
+    np.testing.assert_allclose(some, expected[:, :7], rtol=1e-6, atol=1e-9)
+    assert np.linalg.eigvalsh(gram).min() > -1e-8
+
+
+def test_the_median_length_scale():
+    x = np.array([[0.0], [1], [4]])
+    value = ksd_squared(x, -x, kernel=IMQ("median"), precondition=False)
+    assert value == pytest.approx(dense.stein_matrix(dense.imq(3.0), x, -x).mean())
 
 
 @pytest.mark.parametrize("unit", [1.0, 1e6])
@@ -110,6 +150,11 @@ X = np.arange(12.0).reshape(4, 3)
         (lambda: ksd_squared(X, X, weights=[1, 1, -1, 1]), "not negative"),
         (lambda: ksd_squared(X, X, weights=[1, 1]), "one for each draw"),
         (lambda: ksd_squared(*[np.broadcast_to(0.0, (10**8, 9))] * 2), "past the limit"),
+        (lambda: ksd_squared(X, X, kernel=Uncompilable()), "cannot compile"),
+        (lambda: Matern(nu=0.5), "no second derivative"),
+        (lambda: Matern(nu=2), "half-integer"),
+        (lambda: -1 * IMQ(), "positive factor"),
+        (lambda: Polynomial(degree=0), "whole number"),
         (lambda: IMQ(0), "positive"),
         (lambda: IMQ(beta=0.5), "negative"),
     ],

@@ -78,11 +78,11 @@ def test_a_custom_step_after_nuts_is_no_mismatch():
         assert not pk.diagnose(sample(model, 1000, step=steps), alpha=0.001)
 
 
-def test_discrete_variables_are_conditioned_on_and_named(capsys):
+def test_a_compound_step_with_a_discrete_variable_passes(capsys):
     with pm.Model() as model:
         pm.Normal("x", pm.Bernoulli("on", 0.4), 1)
         assert not pk.diagnose(sample(model), alpha=0.001)
-    assert "Not checked: on." in capsys.readouterr().out
+    assert "2 elements of 2 variables" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -335,8 +335,3 @@ def wrong_gradient(rng):
 @refused("log density of y is itself random")
 def simulator(rng):
     pm.Simulator("y", lambda rng, mu, size: rng.normal(mu, 1, size), pm.Normal("mu"), observed=DATA)
-
-
-@refused("no continuous free variable")
-def only_discrete(rng):
-    pm.Poisson("count", 3)

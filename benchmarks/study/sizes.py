@@ -64,9 +64,7 @@ def run(name, settings):
         if method == "advi":
             advi_error = float(np.abs(table["sd_ratio"] / np.exp(truth[:, 1]) - 1).max())
         if (large & ~right).any():
-            failures.append(
-                f"{method}: {(large & ~right).sum()} unstated, p = {results.joint['p_value'].item()}"
-            )
+            failures.append(f"{method}: {(large & ~right).sum()} unstated")
 
     nuts = fits.draws(name, "nuts", 1).isel(draw=slice(-250, None))
     if name != "centred_schools":

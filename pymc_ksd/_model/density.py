@@ -20,10 +20,12 @@ from pymc_ksd._model.graphs import as_plain, typed_like
 from pymc_ksd._model.structure import density_inputs, is_continuous
 from pymc_ksd._model.unconstrain import value_variable
 from pymc_ksd.arrays._types import Array
+from pymc_ksd.arrays._workers import on_executor
 from pymc_ksd.errors import UnsupportedModelError
 
 # How an Op says that it cannot be evaluated at a point, as when a Cholesky factor fails.
 EVALUATION_ERRORS = (ArithmeticError, AssertionError, IndexError, RuntimeError, ValueError)
+POINTS_PER_TASK = 16
 
 
 class Density:
@@ -66,10 +68,24 @@ class Density:
                 self._inputs, [logp, score], **{"on_unused_input": "ignore", **compile_kwargs}
             )
         self._function.trust_input = True
+        self._spread = on_executor(self._evaluate)
 
     def __call__(self, points: Array, discrete: Array) -> tuple[Array, Array]:
         """Return log densities and scores; NaN where the model cannot be evaluated."""
-        points, discrete = np.ascontiguousarray(points), np.ascontiguousarray(discrete)
+        if self._spread is None or len(points) <= POINTS_PER_TASK:
+            return self._evaluate((points, discrete))
+        cuts = range(POINTS_PER_TASK, len(points), POINTS_PER_TASK)
+        batches = zip(np.split(points, cuts), np.split(discrete, cuts), strict=True)
+        logp, scores = zip(*self._spread(batches), strict=True)
+        return np.concatenate(logp), np.concatenate(scores)
+
+    @property
+    def batch_size(self) -> int:
+        """How many points to pass at once, to keep workers busy and a progress bar moving."""
+        return 100 if self._spread is None else 64 * POINTS_PER_TASK
+
+    def _evaluate(self, batch: tuple[Array, Array]) -> tuple[Array, Array]:
+        points, discrete = map(np.ascontiguousarray, batch)
         logp, scores = np.empty(len(points)), np.empty(points.shape)
         with np.errstate(all="ignore"):
             for row in range(len(points)):

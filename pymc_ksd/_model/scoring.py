@@ -24,8 +24,6 @@ from pymc_ksd.arrays._input import MAX_MAGNITUDE
 from pymc_ksd.arrays._types import Array, Track
 from pymc_ksd.errors import KSDError, TraceMismatchError
 
-DRAWS_AT_ONCE = 100
-
 
 @dataclass(frozen=True)
 class Source:
@@ -121,8 +119,8 @@ class Scorer:
         )
         integers = integers.astype(np.int64)
         logp, scores = np.empty(n_draws), np.empty(points.shape)
-        for start in self._track(range(0, n_draws, DRAWS_AT_ONCE), "Scoring draws"):
-            batch = slice(start, start + DRAWS_AT_ONCE)
+        for start in self._track(range(0, n_draws, density.batch_size), "Scoring draws"):
+            batch = slice(start, start + density.batch_size)
             logp[batch], scores[batch] = density(points[batch], integers[batch])
         _require_finite(density, points, integers, logp, scores, draws.posterior)
         return Scored(

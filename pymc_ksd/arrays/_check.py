@@ -87,7 +87,7 @@ class Check:
         self.continuous, self.discrete = Part(), Part()
         self.joint: Joint | None = None
         self.modes: tuple[Mode, ...] = ()
-        self.search_budget = 0
+        self.search_budget, self.measured = 0, False
         self._chance_of_missing = 1.0
         if draws.shape[-1]:
             self._examine_continuous(kernel)
@@ -119,6 +119,7 @@ class Check:
             return
         sample, layout, log_density = self.sample, self._target.layout, self._target.log_density
         if log_density is not None and self.p_value <= SUSPICIOUS:
+            self.measured = True
             walkers = Walkers(sample, self._covariance, log_density, self._rng)
             sizes = measured_sizes(sample, self.blocks, layout, walkers, self._track)
         else:

@@ -1,5 +1,6 @@
 """The value of the kernel Stein discrepancy, and the test that was published with it."""
 
+from concurrent.futures import Executor
 from typing import Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ from pymc_ksd.arrays._input import as_count, as_seed
 from pymc_ksd.arrays._pairs import own_terms, row_dots
 from pymc_ksd.arrays._space import Space
 from pymc_ksd.arrays._types import Seed
+from pymc_ksd.arrays._workers import using
 from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Gaussian, Kernel
 
@@ -21,6 +23,7 @@ def ksd_squared(
     estimator: Literal["v", "u"] = "v",
     precondition: bool = True,
     weights: ArrayLike | None = None,
+    executor: Executor | None = None,
 ) -> float:
     """Compute the squared kernel Stein discrepancy between draws and a target.
 
@@ -41,6 +44,8 @@ def ksd_squared(
         the textbook value.
     weights : array_like of shape (chain, draw) or (chain * draw,), optional
         Weights that are not negative. They are scaled to sum to 1.
+    executor : concurrent.futures.Executor, optional
+        Where to run the pass over pairs. For Dask, ``client.get_executor()``.
 
     Returns
     -------
@@ -57,13 +62,15 @@ def ksd_squared(
     if estimator not in ("v", "u"):
         raise KSDError(f"estimator is {estimator!r}. Give 'v' or 'u'.")
     space = Space.of(draws, scores, kernel, precondition, weights)
+    with using(executor):
+        total = space.v_statistic()
     if estimator == "v":
-        return space.v_statistic()
+        return total
     squares = space.weights**2
     if np.count_nonzero(squares) < 2:
         raise KSDError("The U-statistic needs two draws of positive weight. Use estimator='v'.")
     own = squares @ own_terms(space.kernel, space.draws, space.scores)
-    return float((space.v_statistic() - own) / (1 - squares.sum()))
+    return float((total - own) / (1 - squares.sum()))
 
 
 def independent_test(

@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_ksd.arrays._blocks import Blocks
 from pymc_ksd.arrays._elements import Moments
-from pymc_ksd.arrays._pairs import Points, block_sums, own_terms
+from pymc_ksd.arrays._pairs import Pairs, Points, block_sums, own_terms
 from pymc_ksd.arrays._precondition import Preconditioner
 from pymc_ksd.arrays._sample import Sample
 from pymc_ksd.arrays._types import Array, Track
@@ -36,14 +36,13 @@ class Joint:
     ) -> "Joint":
         points = _whitened(sample, blocks, covariance, sample.weights @ sample.draws)
         x, s, kernel = points.draws, points.scores, kernel.fitted(points.draws)
-        pair_sums = _pair_sums(kernel, points, track)
         local_sums = _local_sums(points, track) if x.shape[1] <= MAX_LOCAL_COLUMNS else None
         # Draws that are too wide raise Var(s) and the slope alike, so they are not flattered.
         moments = Moments.of(x, s, sample.weights)
         squared_score = max(moments.var_t.sum() / max(moments.slope.mean(), 1.0), x.shape[1])
         typical = np.ones((1, x.shape[1]))
         one_draw = own_terms(kernel, typical, -typical * np.sqrt(squared_score / x.shape[1])).item()
-        return cls(pair_sums, local_sums, one_draw)
+        return cls(_pair_sums(kernel, points, track), local_sums, one_draw)
 
 
 def whitened_sums(
@@ -75,8 +74,9 @@ def _local_sums(points: Points, track: Track) -> Array:
 
 
 def _pair_sums(kernel: Kernel, points: Points, track: Track) -> Array:
+    """Sum over pairs of blocks. The points are used up."""
     if len(points.draws) <= MAX_EXACT:
-        return block_sums(kernel, points, track=track)
+        return Pairs(kernel, points, overwrite=True).sums(track)
     return _projected_sums(kernel, points, track)
 
 

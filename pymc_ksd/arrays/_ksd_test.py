@@ -1,6 +1,7 @@
 """The test on arrays, as users call it."""
 
 from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +12,7 @@ from pymc_ksd.arrays._input import as_chains, as_kernel, as_seed, one_per_draw
 from pymc_ksd.arrays._layout import Layout, Variable
 from pymc_ksd.arrays._regions import Mode
 from pymc_ksd.arrays._types import Array, LogDensity, Seed
+from pymc_ksd.arrays._workers import using
 from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Kernel
 
@@ -67,6 +69,7 @@ def ksd_test(
     logp: ArrayLike | None = None,
     log_density: Callable[[Array], tuple[ArrayLike, ArrayLike]] | None = None,
     random_seed: Seed = 0,
+    executor: Executor | None = None,
 ) -> KSDResult:
     """Test whether draws follow the target whose scores are given.
 
@@ -87,6 +90,8 @@ def ksd_test(
         p-value is 0.05 or less, it serves to measure `mean_shift` and `sd_ratio`. Without it they
         are then given only for elements whose target is nearly Gaussian.
     random_seed : int, numpy.random.Generator or None, default 0
+    executor : concurrent.futures.Executor, optional
+        Where to run the pass over pairs. For Dask, ``client.get_executor()``.
 
     Returns
     -------
@@ -108,7 +113,8 @@ def ksd_test(
         None if logp is None else one_per_draw(logp, "logp", x.shape[:2]),
         None if log_density is None else _on_points_alone(log_density),
     )
-    check = Check(x, s, target, as_kernel(kernel), np.random.default_rng(as_seed(random_seed)))
+    with using(executor):
+        check = Check(x, s, target, as_kernel(kernel), np.random.default_rng(as_seed(random_seed)))
     check.measure()
     elements = check.continuous.elements
     return KSDResult(

@@ -1,24 +1,14 @@
 """The one pass over pairs of draws: sums of the Stein kernel for each pair of blocks."""
 
-import contextlib
 import functools
-import threading
-from collections.abc import Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
-import scipy.linalg  # noqa: F401  (loads the BLAS that numba calls, so that it can be limited)
-from threadpoolctl import ThreadpoolController
 
 from pymc_ksd.arrays._tiles import TILE, argument, stein, strip_function
 from pymc_ksd.arrays._types import Array, Track, silently
+from pymc_ksd.arrays._workers import in_parallel
 from pymc_ksd.kernels import Basic, Kernel, Radial
-
-# The BLAS thread limit is process-wide, so passes take turns to set and restore it.
-_one_pass_at_a_time = threading.Lock()
-_thread_pools = functools.cache(ThreadpoolController)
 
 
 class Points(NamedTuple):
@@ -35,9 +25,15 @@ class Points(NamedTuple):
 
 
 class Pairs:
-    """The Stein kernel between `rows` and `columns`, or among `rows`."""
+    """The Stein kernel between `rows` and `columns`, or among `rows`.
 
-    def __init__(self, kernel: Kernel, rows: Points, columns: Points | None = None) -> None:
+    With `overwrite`, it saves memory by scaling their draws and scores in place.
+    """
+
+    def __init__(
+        self, kernel: Kernel, rows: Points, columns: Points | None = None, overwrite: bool = False
+    ) -> None:
+        self._overwrite = overwrite
         self._terms = kernel.fitted(rows.draws).terms
         radial = all(isinstance(basic, Radial) for _, basic in self._terms)
         some = slice(None, None, len(rows.draws) // 100 + 1)
@@ -55,8 +51,8 @@ class Pairs:
         for _, basic in self._terms:
             strip_function(basic)  # compiled here, and not in each thread
         starts = range(0, len(blocks), TILE)
-        with all_cores() as pool:
-            strips = pool.map(functools.partial(self._strip, self._rows, upper), starts)
+        with in_parallel(functools.partial(self._strip, self._rows, upper)) as spread:
+            strips = spread(starts)
             for start, strip in zip(track(starts, "Comparing pairs"), strips, strict=True):
                 sums[blocks[start] : blocks[start] + len(strip)] += strip
         return sums + sums.T if upper else sums
@@ -75,9 +71,10 @@ class Pairs:
         return total
 
     def _prepared(self, points: Points, centre: Array) -> tuple[Array, ...]:
-        x = np.subtract(points.draws, centre, order="C")
+        x, s = (np.array(v, order="C", copy=None if self._overwrite else True) for v in points[:2])
+        x -= centre
         x *= 1 / self._unit
-        s = np.multiply(points.scores, self._unit, order="C")
+        s *= self._unit
         weights, blocks = points.weights.astype(float), points.blocks.astype(np.intp)
         return x, s, x + s, row_dots(x, x), row_dots(x, s), weights, blocks
 
@@ -107,14 +104,3 @@ def precision_of(fitted: Basic) -> float:
 
 def row_dots(first: Array, second: Array) -> Array:
     return np.einsum("ij,ij->i", first, second)
-
-
-@contextlib.contextmanager
-def all_cores() -> Iterator[Executor]:
-    """Give a thread to each core, with BLAS held to one. Waiting tasks are dropped on Ctrl-C."""
-    with _one_pass_at_a_time, _thread_pools().limit(limits=1, user_api="blas"):
-        pool = ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS)
-        try:
-            yield pool
-        finally:
-            pool.shutdown(cancel_futures=True)

@@ -51,7 +51,7 @@ def standings(
         # No kernel sees the modes' shares, so their squared total variation is added.
         misplaced = sum(abs(mode.share_of_draws - mode.share_of_mass) for mode in check.modes) / 2
         modes = misplaced**2 if check.modes_p_value <= 0.01 else 0.0
-        se = np.sqrt(variance) * blocks.inflation
+        se = np.sqrt(variance * blocks.inflation)
         results.append(
             Standing(float(bias + modes), float(se), float(1 / (relative.sum() + modes)))
         )

@@ -11,7 +11,7 @@ EXPECTED_MOVES = 30
 
 @dataclass(frozen=True)
 class Sample:
-    """The distinct draws in order of first appearance, each weighted by its repeats."""
+    """The distinct draws in their order, each weighted by its repeats."""
 
     draws: Array
     scores: Array
@@ -30,18 +30,21 @@ class Sample:
         total = n_chains * length
         x, s = draws.reshape(total, n_columns), scores.reshape(total, n_columns)
         k = np.empty((total, 0), dtype=int) if discrete is None else discrete
-        first, counts = np.arange(total), np.ones(total, dtype=np.intp)
+        place, counts = np.arange(total), np.ones(total, dtype=np.intp)
         # Discrete values alone repeat by chance, and such repeats are evidence like any other.
         if n_columns and len(np.unique(x[:, 0])) < total:
             rows = np.hstack([x, k])
             keys = rows.view(f"V{rows[0].nbytes}").ravel()
-            _, first, counts = np.unique(keys, return_index=True, return_counts=True)
-            first, counts = np.sort(first), counts[np.argsort(first)]
-            x, s, k = x[first], s[first], k[first]
+            # Any one copy gives the place: the first would put shuffled draws in order of weight.
+            order = np.random.default_rng(0).permutation(total)
+            _, place, counts = np.unique(keys[order], return_index=True, return_counts=True)
+            place = order[place]
+            place, counts = np.sort(place), counts[np.argsort(place)]
+            x, s, k = x[place], s[place], k[place]
         still = np.zeros(n_chains, dtype=bool)
-        if EXPECTED_MOVES * n_chains <= len(first) < total:
+        if EXPECTED_MOVES * n_chains <= len(place) < total:
             still = (draws == draws[:, :1]).all(axis=(1, 2))
-        return cls(x, s, k, counts / total, first, first // length, np.flatnonzero(still))
+        return cls(x, s, k, counts / total, place, place // length, np.flatnonzero(still))
 
 
 def centre_and_spread(values: Array) -> tuple[Array, Array]:

@@ -140,8 +140,8 @@ def _near_optimum(gram: Array, target: Array) -> Array:
             if wrong.sum() < len(gram) / 200:
                 break
         v = v.clip(0)
-        multiple = (v @ target) / (v @ gram @ v)
-        gain = multiple * (v @ target)
+        multiple = float(v @ target / (v @ gram @ v))
+        gain = multiple * float(v @ target)
         settled = best[0] < gain < 1.002 * best[0]
         if gain > best[0]:
             best = gain, multiple * v

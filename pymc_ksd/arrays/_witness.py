@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 from numpy.typing import ArrayLike
+from scipy import special
 
 from pymc_ksd.arrays._pairs import precision_of, row_dots
 from pymc_ksd.arrays._space import Space
@@ -109,7 +110,8 @@ def spectrum(
     """
     space = Space.of(draws, scores, kernel, precondition)
     x, n_elements = space.draws, space.draws.shape[1]
-    half = np.random.default_rng(0).standard_normal((N_NODES // 2, n_elements))
+    strata = special.ndtri((np.arange(N_NODES // 2) + 0.5) / (N_NODES // 2))
+    half = np.random.default_rng(0).permuted(np.outer(strata, np.ones(n_elements)), axis=0)
     nodes = x.mean(axis=0) + np.vstack([half, -half]) * (
         1 if precondition else np.sqrt(x.var(axis=0).mean())
     )

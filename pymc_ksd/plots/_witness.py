@@ -53,7 +53,7 @@ def plot_witness(
     worst = np.argsort(-size, kind="stable")[:max_elements]
 
     collection, panels = canvas(len(worst), backend, (4.2, 3.2), 3, pc_kwargs)
-    found = results.joint["p_value"].item() <= 0.05
+    found = results.marginals["ksd_measured"].item()
     for panel, index in zip(panels, worst, strict=True):
         known = [q for q in quantiles[index] if np.isfinite(q).all() and np.ptp(q) > 0]
         title = (

@@ -1,0 +1,128 @@
+"""Missed modes, funnels and discrete variables, as users meet them."""
+
+import json
+
+import numpy as np
+import pymc as pm
+import pytest
+from helpers import make_trace, sample
+from scipy import stats
+
+import pymc_ksd as pk
+from pymc_ksd._model.density import Density
+
+
+@pytest.fixture(scope="module")
+def two_modes():
+    with pm.Model() as model:
+        pm.NormalMixture("x", [0.7, 0.3], [-5, 6], [0.5, 0.3])
+    return model
+
+
+def test_a_missed_mode_is_found_and_weighed(two_modes, rng, capsys):
+    trace = make_trace({"x": rng.normal(-5, 0.5, (2, 500))}, two_modes)
+    assert pk.diagnose(trace, model=two_modes)
+    text = capsys.readouterr().out
+    assert "miss a mode" in text and "x = 6 " in text
+    assert "0% of the draws, about 30% of the posterior" in text
+    assert not pk.diagnose(pk.compute_ksd(trace, model=two_modes, search_budget=0))
+    assert "regions that the draws reached" in capsys.readouterr().out
+
+
+def test_the_search_keeps_to_its_budget(two_modes, rng, monkeypatch):
+    trace = make_trace({"x": rng.normal(-5, 0.5, (2, 250))}, two_modes)
+    monkeypatch.setattr("pymc_ksd._checking.SUSPICIOUS", 0)
+    monkeypatch.setattr("pymc_ksd.arrays._check.SUSPICIOUS", 0)
+    counts, evaluate = [], Density.__call__
+
+    def counted(self, points, discrete):
+        counts[-1] += len(points)
+        return evaluate(self, points, discrete)
+
+    monkeypatch.setattr(Density, "__call__", counted)
+    for budget in (0, None):
+        counts.append(0)
+        pk.compute_ksd(trace, model=two_modes, search_budget=budget)
+    assert 0 < counts[1] - counts[0] <= 500
+
+
+def test_wrong_shares_are_given_beside_the_true_ones(two_modes, rng, capsys):
+    second = rng.uniform(size=(2, 1000)) < 0.6
+    x = rng.normal(np.where(second, 6, -5), np.where(second, 0.3, 0.5))
+    trace = make_trace({"x": x}, two_modes)
+    assert pk.diagnose(trace, model=two_modes)
+    assert "wrong shares" in capsys.readouterr().out
+    modes = json.loads(trace["ksd"].attrs["modes"])
+    assert [mode["share_of_mass"] for mode in modes] == pytest.approx([0.3, 0.7], abs=0.03)
+
+
+def test_misplaced_draws_have_not_missed_a_mode(rng, capsys):
+    with pm.Model() as model:
+        pm.Normal("x", shape=2)
+    assert pk.diagnose(make_trace({"x": rng.normal(9, 1, (1, 1000, 2))}, model), model=model)
+    text = capsys.readouterr().out
+    assert "sd too high" in text and "a mode" not in text
+
+
+def test_a_relabelled_mode_is_only_a_note(rng, capsys):
+    with pm.Model() as model:
+        y = rng.normal(np.repeat([-3, 2], 30))
+        pm.NormalMixture("y", [0.5, 0.5], pm.Normal("means", 0, 4, shape=2), 1, observed=y)
+        assert not pk.diagnose(sample(model, 1000, chains=1))
+    assert "Only a relabelling: 1 other mode" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("lowest", [-np.inf, -1.3])
+def test_a_funnels_neck(lowest, rng, capsys):
+    with pm.Model() as model:
+        pm.Normal("theta", 0, pm.LogNormal("tau", 0, 1.5), shape=8)
+    tau = np.exp(1.5 * stats.truncnorm(lowest, np.inf).rvs((4, 1000), random_state=rng))
+    trace = make_trace({"tau": tau, "theta": tau[..., None] * rng.normal(size=(4, 1000, 8))}, model)
+    assert pk.diagnose(trace, model=model) is (lowest > -np.inf)
+    lines = capsys.readouterr().out.splitlines()
+    assert ("log(tau)" in lines[2] and "funnel's neck" in lines[2]) is (lowest > -np.inf)
+
+
+@pytest.mark.parametrize("beside", [False, True])
+@pytest.mark.parametrize(
+    ("variable", "right"),
+    [
+        (lambda **dims: pm.Bernoulli("k", 0.3, **dims), [0.7, 0.3]),
+        (lambda **dims: pm.Categorical("k", [0.2, 0.5, 0.3], **dims), [0.2, 0.5, 0.3]),
+        (lambda **dims: pm.Poisson("k", 2, **dims), stats.poisson(2).pmf(range(30))),
+        (lambda **dims: pm.DiscreteUniform("k", 0, 49, **dims), np.full(50, 0.02)),
+    ],
+)
+def test_a_discrete_probability_that_is_off_is_named(variable, right, beside, rng):
+    with pm.Model(coords={"site": ["a", "b"]}) as model:
+        k = variable(dims="site")
+        if beside:
+            pm.Normal("x", k / 2, 1, dims="site")
+    for wrong in (False, True):
+        k = rng.choice(len(right), (4, 500, 2), p=right)
+        k[..., 1][rng.uniform(size=(4, 500)) < 0.3 * wrong] = 1
+        trace = make_trace({"k": k} | ({"x": rng.normal(k / 2)} if beside else {}), model)
+        assert pk.diagnose(trace, model=model) is wrong
+        table = pk.summary(trace)
+        assert list(table.index[table["p_value"] < 0.001]) == ["joint", "k[b]"] * wrong
+
+
+def test_a_move_too_rare_to_have_happened_is_no_alarm():
+    with pm.Model() as model:
+        pm.Bernoulli("k", 1e-5, shape=3)
+    assert not pk.diagnose(make_trace({"k": np.zeros((2, 500, 3), dtype=int)}, model), model=model)
+
+
+def test_discrete_elements_that_cannot_move_alone_are_said_to_be_unchecked(rng, capsys):
+    with pm.Model() as model:
+        pm.Normal("x", pm.Multinomial("k", 5, [0.5, 0.5]), 1)
+    k = rng.multinomial(5, [0.5, 0.5], (2, 500))
+    assert not pk.diagnose(make_trace({"k": k, "x": rng.normal(k)}, model), model=model)
+    assert "Not checked: k." in capsys.readouterr().out
+
+
+def test_a_discrete_model_has_no_scores():
+    with pm.Model() as model:
+        pm.Poisson("count", 3)
+    with pytest.raises(pk.UnsupportedModelError, match="no continuous free variable"):
+        pk.compute_scores(make_trace({"count": np.ones((1, 9))}, model), model=model)

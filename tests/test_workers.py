@@ -1,0 +1,99 @@
+"""Executors, interrupts, threads and worker processes."""
+
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from helpers import group_names, regression, sample
+
+import pymc_ksd as pk
+from pymc_ksd.arrays import _workers, ksd_squared
+
+
+def table(trace, model, **kwargs):
+    return pk.summary(pk.compute_ksd(trace, model=model, extend_inferencedata=False, **kwargs))
+
+
+@pytest.fixture(scope="module")
+def client():
+    settings = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+    with LocalCluster(2, **settings) as cluster, Client(cluster) as client:
+        yield client
+
+
+def received(dask_worker):
+    """The keys of the payloads that a worker fetched from its peers or made itself."""
+    return [event[0] for event in dask_worker.state.log if event[1:2] == ("put-in-memory",)]
+
+
+def test_dask_gives_the_same_results_and_gets_the_model_once(client, fitted):
+    model, trace = fitted
+    found = table(trace, model, executor=client.get_executor())
+    pd.testing.assert_frame_equal(found, table(trace, model), rtol=1e-9)
+    logs = client.run(received).values()
+    assert all(any(key.startswith("_run") for key in keys) for keys in logs)
+    for keys in logs:
+        payloads = [key for key in keys if key.startswith("bytes")]
+        assert len(payloads) == len(set(payloads)) <= 3  # the model, and two passes over pairs
+
+
+def test_a_worker_killed_midway_is_survived(client, fitted, monkeypatch):
+    model, trace = fitted
+    executor, victim = client.get_executor(), next(iter(client.run(os.getpid).values()))
+    submit, submitted = executor.submit, []
+
+    def sabotaged(*arguments):
+        submitted.append(submit(*arguments))
+        if len(submitted) == 30:
+            submitted[0].result()
+            os.kill(victim, signal.SIGKILL)
+        return submitted[-1]
+
+    monkeypatch.setattr(executor, "submit", sabotaged)
+    found = table(trace, model, executor=executor)
+    assert len(submitted) > 30
+    pd.testing.assert_frame_equal(found, table(trace, model), rtol=1e-9)
+
+
+def test_a_plain_thread_pool_serves(fitted, rng):
+    model, trace = fitted
+    x = rng.normal(size=(500, 3))
+    with ThreadPoolExecutor(2) as pool:
+        assert ksd_squared(x, -x, executor=pool) == pytest.approx(ksd_squared(x, -x))
+        pd.testing.assert_frame_equal(table(trace, model, executor=pool), table(trace, model))
+    with pytest.raises(pk.KSDError, match="get_executor"):
+        ksd_squared(x, -x, executor="dask")
+
+
+def test_an_interrupt_leaves_the_trace_as_it_was_and_the_cores_free(fitted, monkeypatch):
+    model, trace = fitted
+    before, threads = group_names(trace), threading.active_count()
+
+    def interrupting(steps, description):
+        for step in steps:
+            if description == "Comparing pairs" and step:
+                raise KeyboardInterrupt
+            yield step
+
+    monkeypatch.setattr("pymc_ksd.diagnostics.tracker", lambda progressbar: interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        pk.compute_ksd(trace, model=model)
+    assert group_names(trace) == before
+    assert threading.active_count() <= threads and not _workers._one_pass_at_a_time.locked()
+
+
+def test_one_model_can_be_checked_from_several_threads(fitted):
+    model, trace = fitted
+    with ThreadPoolExecutor(3) as pool:
+        for found in pool.map(table, [trace] * 3, [model] * 3):
+            pd.testing.assert_frame_equal(found, table(trace, model))
+
+
+def test_sampling_in_worker_processes_after_a_check(fitted):
+    pk.compute_ksd(fitted[1], model=fitted[0])
+    assert np.isfinite(sample(regression(), 50, cores=2)["posterior"]["beta"]).all()
