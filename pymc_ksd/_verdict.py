@@ -89,9 +89,10 @@ def _wrong_elements(results: Results, alpha: float) -> list[str]:
     stated = stated_errors(table, alpha)
     table = table.join(stated).assign(
         size=stated.abs().sum(axis=1),
-        # Draws that are far off fail the test for a neck along with all the others.
+        # Other errors can fail the test for a neck too, so the sizes must bear it out.
         neck=(table["funnel_p_value"] <= alpha)
         & (table["sd_ratio"] < 1.05)
+        & (table["mean_shift"].abs() > SMALL_SHIFT)
         & (table["mean_shift"].abs().max() < 1.5),
         discrete=table["variable"].isin(results.setting("discrete")),
     )

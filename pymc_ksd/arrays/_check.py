@@ -120,7 +120,8 @@ class Check:
         sample, layout, log_density = self.sample, self._target.layout, self._target.log_density
         if log_density is not None and self.p_value <= SUSPICIOUS:
             self.measured = True
-            walkers = Walkers(sample, self._covariance, log_density, self._rng)
+            scales, _ = layout.small_columns(MAX_SCALE_ELEMENTS)
+            walkers = Walkers(sample, self._covariance, scales, log_density, self._rng)
             sizes = measured_sizes(sample, self.blocks, layout, walkers, self._track)
         else:
             sizes = first_order_sizes(self._moments, flagged=not self.p_value > SUSPICIOUS)
@@ -147,7 +148,8 @@ class Check:
 
     def _examine_funnels(self) -> None:
         columns, elements = self._target.layout.small_columns(MAX_SCALE_ELEMENTS)
-        if funnels := find_funnels(self.sample, columns):
+        x, s = self.sample.draws, self.sample.scores
+        if funnels := find_funnels(x, s, columns, most_scaled=len(x) // 30):
             self.culprit = funnels[0].column  # chains that stick do so in its neck
             self._families["funnel"] = funnel_family(funnels, self.sample, self.blocks, self._signs)
             self._necks = elements[np.searchsorted(columns, [f.column for f in funnels])]

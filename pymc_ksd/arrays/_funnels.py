@@ -8,6 +8,7 @@ fall off. Stein's identity with a ramp at the edge of the draws then shows if it
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.linalg
 from scipy import special
 
 from pymc_ksd.arrays._blocks import Blocks
@@ -24,20 +25,67 @@ EDGE_INFLATION = 4.0
 
 
 @dataclass(frozen=True)
+class Flow:
+    """A vector field that moves a funnel's scale at unit speed, and takes its elements along."""
+
+    columns: Array
+    centre: Array
+    scale: Array
+    generator: Array
+    """The field is this matrix times (y, 1), for y = (x − centre) / scale; its last row is zero."""
+
+    def stein(self, draws: Array, scores: Array) -> Array:
+        """Return the score along the field, plus its divergence: the non-centred model's score."""
+        velocity = self._lifted(draws) @ self.generator[:-1].T * self.scale
+        return (velocity * scores[:, self.columns]).sum(axis=1) + self.generator.trace()
+
+    def follow(self, points: Array, time: float) -> tuple[Array, float]:
+        """Return the points after this time, and the log of the Jacobian."""
+        moved, matrix = points.copy(), scipy.linalg.expm(time * self.generator)
+        moved[:, self.columns] = self._lifted(points) @ matrix[:-1].T * self.scale + self.centre
+        return moved, time * self.generator.trace()
+
+    def _lifted(self, points: Array) -> Array:
+        y = (points[:, self.columns] - self.centre) / self.scale
+        return np.column_stack([y, np.ones(len(y))])
+
+
+@dataclass(frozen=True)
 class Funnel:
     column: int
     side: float
     """+1 if the neck is at the column's low end, and −1 if at its high end."""
     scaled: Array
 
+    def flow(self, draws: Array, scores: Array, fitted: slice = slice(None)) -> Flow:
+        """Fit the field, away from the neck, along which the score in the neck varies least."""
+        columns = np.append(self.scaled, self.column)
+        centre, scale = centre_and_spread(draws[:, columns])
+        u = self.side * draws[:, self.column]
+        low, shoulder, median = np.quantile(u, [0.16, 0.3, 0.5])
+        in_neck = special.expit(2 * (shoulder - u[fitted]) / ((median - low) or 1.0))[:, None]
+        y = (draws[fitted][:, self.scaled] - centre[:-1]) / scale[:-1]
+        s = scores[fitted][:, self.scaled] * scale[:-1]
 
-def find_funnels(sample: Sample, candidates: Array) -> list[Funnel]:
+        # The scaled elements can slide together along the neck, at little cost in density.
+        slide = np.linalg.eigh((s * in_neck).T @ (s * in_neck))[1][:, 0]
+        design = np.hstack([s, s * y + 1, (s @ slide)[:, None] * y + slide, np.ones_like(in_neck)])
+        response = -self.side * scores[fitted, self.column] * in_neck[:, 0]
+        fit = np.linalg.lstsq(design * in_neck, response, rcond=1e-10)[0]
+        shift, stretch, shear = np.split(fit[:-1], 3)
+        generator = np.zeros((len(columns) + 1,) * 2)
+        generator[:-2, :-2] = np.diag(stretch) + np.outer(slide, shear)
+        generator[:-1, -1] = [*shift, self.side / scale[-1]]
+        return Flow(columns, centre, scale, generator)
+
+
+def find_funnels(draws: Array, scores: Array, candidates: Array, most_scaled: int) -> list[Funnel]:
     """Find columns that govern the size of other columns' scores."""
-    rows = slice(None, None, max(len(sample.draws) // 1000, 1))
-    scores = sample.scores[rows]
+    rows = slice(None, None, max(len(draws) // 1000, 1))
+    draws, scores = draws[rows], scores[rows]
     centre, spread = centre_and_spread(scores)
     sizes = np.log(np.abs(scores - centre) / spread + 0.05)
-    correlation = -_unit(sample.draws[rows][:, candidates]).T @ _unit(sizes)
+    correlation = -_unit(draws[:, candidates]).T @ _unit(sizes)
     correlation[np.arange(len(candidates)), candidates] = 0
     threshold = max(MIN_CORRELATION, 5 / np.sqrt(len(scores)))
     strength = (correlation * (np.abs(correlation) > threshold)).sum(axis=1)
@@ -45,7 +93,7 @@ def find_funnels(sample: Sample, candidates: Array) -> list[Funnel]:
     for row in np.argsort(-np.abs(strength))[:MAX_FUNNELS]:
         side = np.sign(strength[row])
         scaled = np.flatnonzero(side * correlation[row] > threshold / 3)
-        if side and len(scaled) <= min(MAX_SCALED, len(sample.draws) / 30):
+        if side and len(scaled) <= min(MAX_SCALED, most_scaled):
             funnels.append(Funnel(int(candidates[row]), side, scaled))
     return funnels
 
@@ -60,27 +108,13 @@ def funnel_family(funnels: list[Funnel], sample: Sample, blocks: Blocks, signs: 
 
 
 def _feature_sums(funnel: Funnel, sample: Sample, blocks: Blocks) -> Array:
-    u, score = (funnel.side * v[:, funnel.column] for v in (sample.draws, sample.scores))
-    edge, low, shoulder, median = np.quantile(u, [EDGE, 0.16, 0.3, 0.5])
-    spread = (median - low) or 1.0
-    centre, scale = centre_and_spread(sample.draws[:, funnel.scaled])
-    y, s = (
-        (sample.draws[:, funnel.scaled] - centre) / scale,
-        sample.scores[:, funnel.scaled] * scale,
-    )
-    in_neck = special.expit(2 * (shoulder - u) / spread)[:, None]
-
-    quiet = np.empty_like(score)
-    for tested, fitted in blocks.halves:
-        # The scaled elements can slide together along the neck, at little cost in density.
-        stiff = (s * in_neck)[fitted]
-        slide = np.linalg.eigh(stiff.T @ stiff)[1][:, 0]
-        controls = np.hstack([s, s * y + 1, (s @ slide)[:, None] * y + slide])
-        design = np.column_stack([controls, np.ones(len(u))]) * in_neck
-        fit = np.linalg.lstsq(design[fitted], (score * in_neck[:, 0])[fitted], rcond=1e-10)[0]
-        quiet[tested] = score[tested] - controls[tested] @ fit[:-1]
-
-    width = spread / 1.5
+    x, s = sample.draws, sample.scores
+    halves = [
+        funnel.flow(x, s, fitted).stein(x[tested], s[tested]) for tested, fitted in blocks.halves
+    ]
+    quiet, u = np.concatenate(halves), funnel.side * x[:, funnel.column]
+    edge, low, median = np.quantile(u, [EDGE, 0.16, 0.5])
+    width = ((median - low) or 1.0) / 1.5
     ramp = special.expit((edge - u) / width)
     features = np.column_stack([quiet, ramp * (quiet - (1 - ramp) / width)])
     return np.add.reduceat(features * sample.weights[:, None], blocks.starts)

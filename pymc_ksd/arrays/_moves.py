@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pymc_ksd.arrays._funnels import Flow, find_funnels
 from pymc_ksd.arrays._precondition import Preconditioner
 from pymc_ksd.arrays._sample import Sample
 from pymc_ksd.arrays._types import Array, LogDensity
@@ -14,12 +15,17 @@ DIVERGENCE = 1000.0
 
 
 class Walkers:
-    """Independent Hamiltonian Monte Carlo chains that share a step size and a preconditioner."""
+    """Independent Hamiltonian Monte Carlo chains that share a step size and a preconditioner.
+
+    Those cannot follow a funnel into its neck, so if one of the columns `scales` governs a funnel,
+    they also move along it.
+    """
 
     def __init__(
         self,
         sample: Sample,
         covariance: Preconditioner,
+        scales: Array,
         log_density: LogDensity,
         rng: np.random.Generator,
     ) -> None:
@@ -30,6 +36,8 @@ class Walkers:
         self._log_density, self._rng = log_density, rng
         self._origins, self._points = sample.index[chosen], sample.draws[chosen]
         self._logp, self._scores = log_density(self._points, self._origins)
+        self._scales = scales
+        self._flows: list[Flow] = []
         self._step = sample.draws.shape[1] ** -0.25
         self._duration = np.pi / 2  # takes a standard Gaussian to an independent point
 
@@ -40,6 +48,8 @@ class Walkers:
         for iteration in range(iterations):
             chance = self._transition()
             self._step *= np.exp((chance.mean() - ACCEPTANCE) * min(16 / iterations, 3))
+            for flow in self._flows:
+                self._slide(flow)
             heights, accepted = heights + self._logp, accepted + chance
             if (iteration + 1) % max(iterations // SNAPSHOTS, 1) == 0:
                 snapshots.append((self._points, self._scores))
@@ -50,6 +60,8 @@ class Walkers:
 
         late_points, late_scores = (np.vstack(list(v[len(v) // 2 :])) for v in (points, scores))
         self.covariance = Preconditioner.fit(late_points, late_scores)
+        funnels = find_funnels(late_points, late_scores, self._scales, len(late_points) // 8)
+        self._flows = [funnel.flow(late_points, late_scores) for funnel in funnels]
         widest = late_points.std(axis=0) / self.covariance.sd
         self._duration = np.pi / 2 * max(widest.max(), 1.0)
         return points, scores
@@ -87,8 +99,24 @@ class Walkers:
                 if not live.any():
                     break
             chance = np.where(live, np.exp(np.minimum(-error, 0)), 0)
-        accept = rng.uniform(size=N_WALKERS) < chance
+        self._accept(chance, points, logp, scores)
+        return chance
+
+    def _slide(self, flow: Flow) -> None:
+        """Make a Metropolis move along the funnel, each walker inwards or outwards."""
+        time = 1.5 * flow.scale[-1] * self._rng.exponential()
+        inwards = self._rng.uniform(size=N_WALKERS) < 0.5
+        with np.errstate(all="ignore"):
+            (out, jacobian), (into, _) = (flow.follow(self._points, t) for t in (time, -time))
+            points = np.where(inwards[:, None], into, out)
+            logp, scores = self._log_density(points, self._origins)
+            gain = logp - self._logp + np.where(inwards, -jacobian, jacobian)
+            sound = np.isfinite(gain) & np.isfinite(scores).all(axis=1)
+            self._accept(np.where(sound, np.exp(gain), 0), points, logp, scores)
+        self.gradients += N_WALKERS
+
+    def _accept(self, chance: Array, points: Array, logp: Array, scores: Array) -> None:
+        accept = self._rng.uniform(size=N_WALKERS) < chance
         self._points = np.where(accept[:, None], points, self._points)
         self._scores = np.where(accept[:, None], scores, self._scores)
         self._logp = np.where(accept, logp, self._logp)
-        return chance
