@@ -25,7 +25,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=PARTS, help=", ".join(PARTS))
     parser.add_argument("--posteriordb", help="a checkout of stan-dev/posteriordb")
-    parser.add_argument("--seed", type=int, default=2027)
+    parser.add_argument("--seed", type=int, default=2028)
     parser.add_argument("--fraction", type=float, default=1.0, help="of each case's runs")
     parser.add_argument("--only", default="", help="run cases whose name holds this, and save none")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())

@@ -31,9 +31,10 @@ def longest_time(sample: Sample, lengths: Array) -> tuple[float, int]:
     times = np.nan_to_num(np.hstack(parts), nan=1.0)
     overall = np.nan_to_num(_autocorrelation_times(radius[None], lengths)[0])
 
-    # The largest of many estimates is high by chance, even for independent draws.
-    chance = 2.5 * np.log(times.size) / np.sqrt(n_draws)
-    longest = max(times.max() - chance, np.quantile(times, 0.75, axis=1).max(), overall, 1.0)
+    # Estimates run high by chance, even for independent draws, and the largest of many more so.
+    chance = 2.5 / np.sqrt(n_draws)
+    typical = max(np.quantile(times, 0.75, axis=1).max(), overall)
+    longest = max(times.max() - chance * np.log(times.size), typical - chance, 1.0)
     return float(longest), int(times.max(axis=0).argmax())
 
 

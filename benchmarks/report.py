@@ -1,0 +1,310 @@
+"""Write the saved results into the tables and figure of docs/evidence.md and docs/speed.md."""
+
+import json
+import re
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+
+ROOT = Path(__file__).parents[1]
+PEERS = ("goodpoints", "coreax", "stein-thinning")
+
+
+def load(part):
+    return json.loads((ROOT / "benchmarks" / "results" / f"{part}.json").read_text())
+
+
+def rate(share, runs, digits=2):
+    if share is None or np.isnan(share):
+        return ""
+    return f"{share:.{digits}f} ± {np.sqrt(share * (1 - share) / runs):.{digits}f}"
+
+
+def alarms(row, digits=2):
+    return {
+        "Runs": row["runs"],
+        "Answered": f"{row['answered']:.2f}",
+        "Level 0.05": rate(row["at_05"], row["runs"], digits),
+        "Level 0.01": rate(row["at_01"], row["runs"], digits),
+    }
+
+
+def optional(value, spec):
+    return "" if value is None else format(value, spec)
+
+
+def false_alarms():
+    for row in load("false_alarms"):
+        yield {"Setting": row["case"]} | alarms(row, 3)
+
+
+def stein_ess():
+    for row in load("false_alarms"):
+        if row["case"] in (
+            "1 element",
+            "ρ = 0",
+            "100 elements",
+            "skewed",
+            "Student-t(3)",
+            "funnel",
+        ):
+            cover = rate(row["interval_covers_n"], row["runs"])
+            yield {
+                "Setting": row["case"],
+                "Median": f"{row['median_ess']:,.0f}",
+                "Interval covers 2,000": cover,
+            }
+
+
+def by_sampler():
+    table = pd.DataFrame(load("real_samplers"))
+    return table.groupby(table["case"].str.split(", ").str[1], sort=False)
+
+
+def real_samplers():
+    for sampler, rows in by_sampler():
+        pooled = {
+            key: np.average(rows[key], weights=rows["runs"])
+            for key in ("answered", "at_05", "at_01")
+        }
+        owed = f"{rows['ample_answered'].sum()} of {rows['ample'].sum()}"
+        row = alarms(pooled | {"runs": rows["runs"].sum()}, 3)
+        yield {"Sampler": sampler, "Models": len(rows)} | row | {"Answered with ESS ≥ 400": owed}
+
+
+def edits():
+    for sampler, rows in by_sampler():
+        if total := int(rows["edits"].sum()):
+            named = {
+                f"{kind.title()}, named": f"{rows[kind].sum():.0f} of {total}"
+                for kind in ("shifted", "narrowed")
+            }
+            yield {"Draws": sampler} | named
+
+
+def faults():
+    for row in load("faults"):
+        peers = {"Paper": "paper", "KSDAgg": "ksdagg"}
+        yield {
+            "Fault": row["case"],
+            "pymc-ksd": rate(row["at_05"], row["runs"]),
+            "R-hat, ESS": rate(row["rhat_ess"], row["runs"]),
+            **{label: rate(row.get(key), 40) for label, key in peers.items()},
+            "PSIS k̂": rate(row.get("psis"), row["runs"]),
+            "Chain named": rate(row.get("chain_named"), row["runs"]),
+        }
+
+
+def one_element():
+    for row in load("one_element"):
+        most = row["sizes"]["peers"][-1]
+        best = min(row["paper"]["needed"], row["ksdagg"]["needed"])
+        cells = {
+            label: f"{found['needed']:,} ± {found['se']}"
+            if found["needed"] <= most
+            else f"over {most:,}"
+            for label, found in zip(
+                ("pymc-ksd", "Paper", "KSDAgg"),
+                (row["ours"], row["paper"], row["ksdagg"]),
+                strict=True,
+            )
+        }
+        ratio = f"{'under ' * (best > most)}{row['ours']['needed'] / min(best, most):.2f}"
+        yield {"Error": row["case"], **cells, "Ratio to the best": ratio}
+
+
+def published():
+    for row in load("published"):
+        yield {
+            "Problem": row["case"],
+            "pymc-ksd": rate(row["at_05"], row["runs"]),
+            "KSDAgg": row["ksdagg"],
+        }
+
+
+def sizes():
+    table = pd.DataFrame(load("sizes")).set_index("case")
+    total, errors = (
+        table.sum(numeric_only=True).astype(int),
+        np.hstack(table["_ratio_errors"].tolist()),
+    )
+    lowest = table["spearman"].idxmin()
+    figures = {
+        "Fits, models": f"{total['fits']}, {len(table)}",
+        "Stated directions that are right": f"{total['right']:,} of {total['stated']:,}",
+        "Large errors stated with their direction": f"{total['large_stated']} of {total['large']}",
+        "Error of the stated sd ratio: median, 99th percentile": "{:.1%}, {:.1%}".format(
+            *np.quantile(errors, [0.5, 0.99])
+        ),
+        "Worst error of any sd ratio, ADVI on kidiq": f"{table.loc['kidiq', 'advi_ratio_error']:.1%}",
+        "Right directions on arrays, without `log_density`": f"{total['array_right']} of {total['array_stated']}",
+        "Spearman's ρ of Stein ESS and true error: mean over models": f"{table['spearman'].mean():.2f}",
+        "Models where it is 0.9 or more; the lowest": f"{(table['spearman'] > 0.8999).sum()} of {len(table)}; {table['spearman'].min():.2f} ({lowest})",
+        "`compare` on clearly different pairs: right, tied, wrong": f"{total['agree']}, {total['tied']}, {total['disagree']}",
+    }
+    for name, value in figures.items():
+        yield {"Measure": name, "Result": value}
+
+
+def modes():
+    for row in load("modes"):
+        yield {
+            "Mixture": row["case"],
+            "Found": rate(row["at_05"], row["runs"]),
+            "False alarms": rate(row["false_alarms"], row["runs"]),
+            "Shares given": f"{row['shares_given']:.2f}",
+            "Their median error": optional(row["share_error"], ".3f"),
+        }
+
+
+def missed_modes():
+    for row in load("missed_modes"):
+        yield {"Missed mode": row["case"], "Reported": rate(row["at_01"], row["runs"])}
+
+
+def funnels():
+    for row in load("funnels"):
+        yield {
+            "Draws": row["case"],
+            "Mean log scale": f"{row['mean_log_scale']:.2f}",
+            "Declined": f"{1 - row['answered']:.2f}",
+            "Flagged": rate(row["at_05"], row["runs"]),
+            "Scale named": rate(row["named_05"], row["runs"]),
+            "At level 0.01": rate(row["named_01"], row["runs"]),
+        }
+
+
+def discrete():
+    for row in load("discrete"):
+        edited = "false_alarms" in row
+        yield {
+            "Model": row["case"],
+            "Answered": f"{row['answered']:.2f}",
+            "False alarms": rate(row["false_alarms" if edited else "at_05"], row["runs"]),
+            "Found": rate(row["at_05"], row["runs"]) * edited,
+        }
+
+
+def means():
+    for row in load("means"):
+        yield {
+            "Posterior": row["case"],
+            "Squared error / plain: median, worst": f"{row['median_ratio']:.1g}, {row['worst_ratio']:.1g}",
+            "95% cover": f"{row['coverage']:.3f}",
+            **{key.title(): f"{row[key]:.3f}" for key in ("wide", "weighted", "thinned")},
+        }
+
+
+def speed_values():
+    for row in load("speed")["values"]:
+        fastest = min(row[peer] for peer in PEERS)
+        yield {
+            "Size": row["case"],
+            **{
+                f"`{key}`": f"{row[key]:.2g} ({fastest / row[key]:.0f}x)"
+                for key in ("ksd_squared", "ksd_test")
+            },
+            **{key: f"{row[key]:.2g}" for key in ("preconditioned", *PEERS, "dense NumPy")},
+        }
+
+
+def speed_blas():
+    for row in load("speed")["blas"]:
+        yield {
+            "Size": row["case"],
+            "Seconds": f"{row['seconds']:.2g}",
+            "Share of the BLAS rate": f"{row['share']:.0%}",
+        }
+
+
+def speed_kernels():
+    rows = load("speed")["kernel_costs"]
+    for row in rows:
+        yield {
+            "Kernel": f"`{row['case']}`",
+            "Time / IMQ": f"{row['seconds'] / rows[0]['seconds']:.1f}",
+        }
+
+
+def speed_tools():
+    for part, name in ("thinning", "stein_thin"), ("weights", "stein_weights"):
+        (row,) = load("speed")[part]
+        for peer in (peer for peer in PEERS if peer in row):
+            yield {
+                "Work": f"`{name}`, {row['case']}",
+                "Seconds": f"{row['ours']:.2g}",
+                "Peer": peer,
+                "Its time / ours": f"{row[peer] / row['ours']:.1f}",
+                "Its KSD² / ours": f"{row[f'{peer} KSD² / ours']:.3f}",
+            }
+
+
+def speed_traces():
+    for row in load("speed")["traces"]:
+        yield {
+            "Model": row["case"],
+            "`pm.sample`": f"{row['sample']:.1f}",
+            "`compute_ksd`": f"{row['check']:.2f}",
+            "Ratio": f"{row['check'] / row['sample']:.2f}",
+            "First `pm.sample`": f"{row['first_sample']:.1f}",
+            "First `compute_ksd`": f"{row['first_check']:.1f}",
+        }
+
+
+def speed_start():
+    rows = load("speed")["start_up"]
+    for row in rows:
+        yield {
+            "Work": row["case"],
+            "Seconds": f"{row['seconds']:.2g}",
+            "Share of the first": f"{row['seconds'] / rows[0]['seconds']:.2f}",
+        }
+
+
+def speed_scale():
+    for row in load("speed")["scale"]:
+        megabytes = {
+            "Draws and scores, MB": f"{row['input_mb']:,.0f}",
+            "Peak of the process, MB": f"{row['peak_mb']:,.0f}",
+        }
+        yield {"Size": row["case"], "Seconds": f"{row['seconds']:.2g}"} | megabytes
+
+
+def markdown(match):
+    rows = list(globals()[match[1]]())
+    lines = [rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    table = "".join(f"| {' | '.join(map(str, cells))} |\n" for cells in lines)
+    return f"<!-- {match[1]} -->\n\n{table}\n<!-- end -->"
+
+
+def plot_power():
+    figure, axes = plt.subplots(2, 3, figsize=(10, 5.2), sharey=True, layout="constrained")
+    for ax, row in zip(axes.T[::-1].flat, load("one_element"), strict=True):
+        for test, label in ("ours", "pymc-ksd"), ("paper", "Paper"), ("ksdagg", "KSDAgg"):
+            power, counts = (
+                np.array(row[test]["power"]),
+                row["sizes"].get(test, row["sizes"]["peers"]),
+            )
+            ax.errorbar(
+                counts,
+                power,
+                np.sqrt(power * (1 - power) / row[test]["runs"]),
+                marker=".",
+                label=label,
+            )
+        ax.axhline(0.9, color="grey", linestyle=":")
+        ax.set(title=row["case"], xlim=(0, None))
+    axes[0, 0].legend(loc="lower right")
+    figure.supxlabel("independent draws")
+    figure.supylabel("power at level 0.05")
+    figure.savefig(ROOT / "docs" / "images" / "power.png", dpi=90)
+
+
+if __name__ == "__main__":
+    plot_power()
+    for page in (ROOT / "docs" / "evidence.md", ROOT / "docs" / "speed.md"):
+        page.write_text(
+            re.sub(r"<!-- (\w+) -->.*?<!-- end -->", markdown, page.read_text(), flags=re.S)
+        )
