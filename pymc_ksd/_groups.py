@@ -68,7 +68,7 @@ def result_groups(
 
     marginals = xr.Dataset()
     if scored.continuous:
-        quantiles = check.marginals()
+        quantiles = check.marginals
         levels = (np.arange(quantiles.shape[1]) + 0.5) / quantiles.shape[1]
         leading = {"ksd_source": _text(["draws", "posterior"]), "ksd_quantile": levels}
         marginals = by_element(scored.continuous, quantiles, leading)

@@ -89,17 +89,13 @@ def _wrong_elements(results: Results, alpha: float) -> list[str]:
     stated = stated_errors(table, alpha)
     table = table.join(stated).assign(
         size=stated.abs().sum(axis=1),
-        # Other errors can fail the test for a neck too, so the sizes must bear it out.
-        neck=(table["funnel_p_value"] <= alpha)
-        & (table["sd_ratio"] < 1.05)
-        & (table["mean_shift"].abs() > SMALL_SHIFT)
-        & (table["mean_shift"].abs().max() < 1.5),
+        neck=table["funnel_p_value"] <= alpha,
         discrete=table["variable"].isin(results.setting("discrete")),
     )
     found = table[(table["size"] > 0) | (table["p_value"] <= alpha)]
     found = found.sort_values("size", ascending=False, kind="stable")
-    # Where a sampler stops short of a neck, the scale is the cause and the rest follows from it.
-    found = found.sort_values("neck", ascending=False, kind="stable")
+    # A missed neck or a wrong discrete value is a cause, and the other errors follow from it.
+    found = found.sort_values(["discrete", "neck"], ascending=False, kind="stable")
 
     rows = [(row.tested, _error(row)) for row in found.head(MAX_LINES).itertuples()]
     if len(found) > MAX_LINES:
@@ -107,7 +103,7 @@ def _wrong_elements(results: Results, alpha: float) -> list[str]:
     rest = variable_table(results, names)["p_value"].drop(found["variable"].unique())
     rows += [(name, "off as a whole, in no one element") for name in rest.index[rest <= alpha]]
     clear = list(rest.index[rest > alpha])
-    if len(clear) > 4:
+    if len(clear) > 2:
         clear = [f"{len(clear)} other variables" if rows else "each variable"]
     rows += [(name, "nothing found") for name in clear]
 
@@ -142,6 +138,8 @@ def _all_small(table: pd.DataFrame, alpha: float) -> bool:
 def _error(row: Any) -> str:
     if row.discrete:
         return "wrong probabilities, given the other variables"
+    if np.isnan(row.mean_shift_se):
+        return "off, by an amount that was not measured"
     parts = ["stops short of a funnel's neck"] if row.neck else []
     if not np.isnan(row.log_ratio):
         factor = np.exp(abs(row.log_ratio))
@@ -156,9 +154,7 @@ def _error(row: Any) -> str:
 
 def _advice(found: pd.DataFrame, small: bool, bad_chain: bool) -> str:
     if found["neck"].any():
-        return (
-            "for a hierarchical scale, the non-centred form; then NUTS with a high target_accept."
-        )
+        return "try the other of the centred and non-centred forms, and NUTS with a high target_accept."
     if bad_chain:
         return "look at that chain's trace plot, then tune for longer or start it elsewhere."
     if small:

@@ -107,6 +107,34 @@ def test_a_discrete_probability_that_is_off_is_named(variable, right, beside, rn
         assert list(table.index[table["p_value"] < 0.001]) == ["joint", "k[b]"] * wrong
 
 
+def test_wrong_discrete_values_do_not_lend_their_error_to_sizes(rng, capsys):
+    with pm.Model() as model:
+        pm.Normal("x", pm.DiscreteUniform("k", 0, 9), 1)
+    k = rng.integers(10, size=(2, 1000))
+    assert pk.diagnose(make_trace({"k": (k + 1) % 10, "x": rng.normal(k)}, model), model=model)
+    text = capsys.readouterr().out
+    assert text.splitlines()[2].startswith("  k ") and "sd too" not in text
+
+
+def test_a_slow_discrete_chain_has_a_low_stein_ess(rng):
+    with pm.Model() as model:
+        pm.Normal("x", 8 * pm.Bernoulli("k", 0.5))
+    k = np.cumsum(rng.uniform(size=(4, 1000)) < 0.05, axis=1) % 2  # an ESS of 4,000 / 19
+    trace = pk.compute_ksd(make_trace({"k": k, "x": rng.normal(8 * k)}, model), model=model)
+    assert pk.summary(trace).loc[["joint", "k"], "stein_ess"].between(100, 400).all()
+
+
+def test_a_scale_that_reaches_deep_enough_is_not_said_to_stop_short(rng, capsys):
+    with pm.Model() as model:
+        pm.Normal("theta", 0, pm.LogNormal("tau", 0, 0.7), shape=5)
+    tau = rng.lognormal(-0.3, 0.7, (2, 1000))
+    trace = make_trace(
+        {"tau": tau, "theta": rng.normal(0, 0.8 * tau[..., None], (2, 1000, 5))}, model
+    )
+    assert pk.diagnose(trace, model=model)
+    assert "neck" not in capsys.readouterr().out
+
+
 def test_a_move_too_rare_to_have_happened_is_no_alarm():
     with pm.Model() as model:
         pm.Bernoulli("k", 1e-5, shape=3)

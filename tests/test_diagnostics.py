@@ -1,6 +1,7 @@
 """What compute_ksd, summary and diagnose report."""
 
 import re
+from pathlib import Path
 
 import arviz as az
 import numpy as np
@@ -239,3 +240,15 @@ def test_mean_field_advi_gets_the_closed_form_sd_ratio():
     truth = trace["posterior"]["x"].std(("chain", "draw"))
     assert np.all(truth < 0.3)
     np.testing.assert_allclose(pk.summary(trace)["sd_ratio"][1:], truth, rtol=0.02)
+
+
+def test_results_saved_in_format_1_still_open(capsys):
+    trace = az.from_netcdf(Path(__file__).parent / "data" / "format_1.nc")
+    assert pk.diagnose(trace) and "too narrow" in capsys.readouterr().out
+    draws = trace["posterior"]["theta"].values[..., 1]  # the posterior is a standard normal
+    row = pk.summary(trace).loc[f"theta[{SCHOOLS[1]}]"]
+    assert [row["mean_shift"], row["sd_ratio"]] == pytest.approx(
+        [draws.mean(), draws.std()], abs=0.02
+    )
+    for plot in (pk.plot_ksd, pk.plot_witness, pk.plot_ksd_evolution):
+        assert plot(trace, backend="plotly").viz["figure"].item().data

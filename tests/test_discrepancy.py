@@ -26,6 +26,12 @@ class Rational(Radial):
         return 1 / (1 + q), -1 / (1 + q) ** 2, 2 / (1 + q) ** 3
 
 
+class Slipped(Radial):
+    @staticmethod
+    def profile(q, parameters):
+        return 1 / (1 + q), 1 / (1 + q) ** 2, 2 / (1 + q) ** 3
+
+
 class Uncompilable(Radial):
     @staticmethod
     def profile(q, parameters):
@@ -151,6 +157,7 @@ X = np.arange(12.0).reshape(4, 3)
         (lambda: ksd_squared(X, X, weights=[1, 1]), "one for each draw"),
         (lambda: ksd_squared(*[np.broadcast_to(0.0, (10**8, 9))] * 2), "past the limit"),
         (lambda: ksd_squared(X, X, kernel=Uncompilable()), "cannot compile"),
+        (lambda: ksd_squared(X, X, kernel=Slipped()), "disagree with finite differences"),
         (lambda: Matern(nu=0.5), "no second derivative"),
         (lambda: Matern(nu=2), "half-integer"),
         (lambda: -1 * IMQ(), "positive factor"),

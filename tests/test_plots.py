@@ -103,6 +103,7 @@ def test_stale_results_and_bad_choices_are_refused(plot, checked):
     for data, arguments, pattern in [
         (trace.isel(draw=slice(50)), {}, "have changed"),
         (trace, {"coords": {"site": "nowhere"}}, "not in the results"),
+        (trace, {"model": checked[0]}, "does not take model"),
         (trace, {"backend": "ascii"}, "backend"),
     ]:
         with pytest.raises(pk.KSDError, match=pattern):

@@ -64,7 +64,7 @@ def run(name, settings):
         if where != "alone":
             pm.Normal("x", k / 2, 1, shape=3)
     p_values = {"right": [], "wrong": []}
-    for rng in generators(name, settings, 40):
+    for rng in generators(name, settings, 30):
         for key, probabilities in (("right", right), ("wrong", wrong)):
             k = rng.choice(len(right), (4, 1000), p=probabilities)
             draws = {"k": k, "x": rng.normal(k[..., None] / 2, size=(4, 1000, 3))}

@@ -1,4 +1,4 @@
-"""The study's models. Six take their data from posteriordb; the rest simulate theirs."""
+"""The study's models. Seven take their data from posteriordb; the rest simulate theirs."""
 
 import json
 import os

@@ -38,7 +38,7 @@ def draw(rng, gap, n_elements, widths, shares):
 def run(name, settings):
     *layout, shares = LAYOUTS[name]
     wrong, right, errors = [], [], []
-    for rng in generators(name, settings, 100):
+    for rng in generators(name, settings, 60):
         for p_values, visited in ((right, None), (wrong, shares)):
             x, s, logp = draw(rng, *layout, visited)
             result = ksd_test(x, s, logp=logp, random_seed=rng)

@@ -83,9 +83,11 @@ def _shortfall(sample: Sample, weights: Array, time: float) -> str:
     if len(sample.draws) < MIN_BLOCKS:
         return f"The test needs {MIN_BLOCKS} distinct draws, and there are {len(sample.draws)}."
     if len(weights) < MIN_BLOCKS:
+        n_chains = len(np.unique(sample.chain))
+        needed = max(MIN_BLOCKS, MIN_BLOCKS_IN_CHAIN * n_chains) * MEMORIES_IN_BLOCK * time
         return (
-            f"The test needs {MIN_BLOCKS} nearly independent stretches of draws, and with an "
-            f"autocorrelation time of {time:,.0f} or more there are {len(weights)}."
+            f"With an autocorrelation time of {time:,.0f} or more, the test needs chains at least "
+            f"{max(np.ceil(needed / len(sample.draws)), 2):,.0f} times as long."
         )
     return ""
 

@@ -1,5 +1,6 @@
 """The whole check on arrays: is there an error, where, and how large."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -8,7 +9,7 @@ import numpy as np
 from pymc_ksd.arrays import _search
 from pymc_ksd.arrays._accuracy import Features, stein_ess
 from pymc_ksd.arrays._blocks import Blocks
-from pymc_ksd.arrays._discrete import MAX_ELEMENTS, Discrete, flow_sums
+from pymc_ksd.arrays._discrete import MAX_ELEMENTS, Discrete, flow_sums, usual_ess
 from pymc_ksd.arrays._elements import N_FEATURES, Moments, feature_sums
 from pymc_ksd.arrays._families import SHARES, element_families, strongest
 from pymc_ksd.arrays._funnels import find_funnels, funnel_family
@@ -20,7 +21,7 @@ from pymc_ksd.arrays._precondition import Preconditioner
 from pymc_ksd.arrays._regions import Mode, chance_of_missing, list_modes
 from pymc_ksd.arrays._sample import Sample
 from pymc_ksd.arrays._signs import N_RESAMPLES, Family, adjusted_p_values, draw_signs, pair_family
-from pymc_ksd.arrays._sizes import first_order_sizes, marginal_quantiles, measured_sizes
+from pymc_ksd.arrays._sizes import Sizes, first_order_sizes, marginal_quantiles, measured_sizes
 from pymc_ksd.arrays._tails import unbalanced_column
 from pymc_ksd.arrays._types import Array, LogDensity, Track, silently
 from pymc_ksd.errors import KSDError
@@ -29,6 +30,7 @@ from pymc_ksd.kernels import Kernel
 SUSPICIOUS = 0.05  # the p-value at which more gradients are worth spending
 LEAST_ALPHA = 0.001
 CHOSEN_DRAWS = "These draws were chosen to make the KSD small, so it cannot test them."
+NECK_DEPTH = 0.5  # how much deeper than the draws the posterior must reach, in sd
 MAX_SCALE_ELEMENTS = 200  # a funnel's scale is looked for in variables up to this size
 
 
@@ -89,6 +91,7 @@ class Check:
         self.modes: tuple[Mode, ...] = ()
         self.search_budget, self.measured = 0, False
         self._chance_of_missing = 1.0
+        self._necks: dict[int, float] = {}  # each funnel's element, and its neck's side
         if draws.shape[-1]:
             self._examine_continuous(kernel)
             if not self.declined:
@@ -105,6 +108,8 @@ class Check:
         # The joint kernel barely notices draws that are too narrow; the elements' kernels do.
         self.relative = np.mean(self._relative, axis=0)
         self.stein_ess, self.stein_ess_interval = stein_ess(self.relative, self.blocks, self._signs)
+        if self.discrete.features is not None:
+            self._allow_for_slow_discrete()
         self._calibrate(len(draws))
 
     @property
@@ -118,16 +123,26 @@ class Check:
         if self.joint is None:
             return
         sample, layout, log_density = self.sample, self._target.layout, self._target.log_density
-        if log_density is not None and self.p_value <= SUSPICIOUS:
-            self.measured = True
+        if np.any(self.discrete.elements.get("p_value", 1) <= SUSPICIOUS):
+            # Sizes are taken given the discrete values, and would inherit their error.
+            sizes = Sizes(*np.full((4, layout.elements[-1].stop), np.nan))
+        elif log_density is not None and self.p_value <= SUSPICIOUS:
             scales, _ = layout.small_columns(MAX_SCALE_ELEMENTS)
             walkers = Walkers(sample, self._covariance, scales, log_density, self._rng)
             sizes = measured_sizes(sample, self.blocks, layout, walkers, self._track)
         else:
             sizes = first_order_sizes(self._moments, flagged=not self.p_value > SUSPICIOUS)
         self.continuous.elements |= sizes.statistics
+        self.measured = sizes.reached is not None
         self._sizes = sizes
+        # Other errors can fail the test for a neck too, so the posterior must bear it out.
+        for element, side in self._necks.items() if self.p_value <= SUSPICIOUS else ():
+            draws, target = side * self.marginals[:, :, element]
+            near = np.abs(sizes.mean_shift).max() < 1.5
+            if not (near and draws.min() - target.min() > NECK_DEPTH * target.std()):
+                self.continuous.elements["funnel_p_value"][element] = np.nan
 
+    @functools.cached_property
     def marginals(self) -> Array:
         return marginal_quantiles(self.sample, self._target.layout, self._sizes)
 
@@ -152,7 +167,12 @@ class Check:
         if funnels := find_funnels(x, s, columns, most_scaled=len(x) // 30):
             self.culprit = funnels[0].column  # chains that stick do so in its neck
             self._families["funnel"] = funnel_family(funnels, self.sample, self.blocks, self._signs)
-            self._necks = elements[np.searchsorted(columns, [f.column for f in funnels])]
+            signs = self._target.layout.report(np.ones((1, x.shape[1])))[0]
+            for rank, funnel in enumerate(funnels):
+                element = elements[np.searchsorted(columns, funnel.column)]
+                # An element within a stronger funnel has no neck of its own to name.
+                own = not any(funnel.column in stronger.scaled for stronger in funnels[:rank])
+                self._necks[element] = funnel.side * signs[element] * own
 
     def _examine_modes(self) -> None:
         sample, target = self.sample, self._target
@@ -187,6 +207,22 @@ class Check:
         if not self.declined:
             self._families["discrete"] = strongest(sums, self._signs, self.blocks)
 
+    def _allow_for_slow_discrete(self) -> None:
+        """One move cannot show how slowly an element mixes, so its usual ESS caps its Stein ESS."""
+        assert self._target.discrete is not None
+        usual = usual_ess(self.sample, self.blocks)
+        caps = usual, _least(usual, self._target.discrete.variables)
+        for statistics, cap in zip(
+            (self.discrete.elements, self.discrete.variables), caps, strict=True
+        ):
+            statistics["stein_ess"] = np.fmin(statistics["stein_ess"], cap)
+        factor = np.fmin.reduce([1.0, *usual / self.stein_ess])
+        low, high = self.stein_ess_interval
+        self.stein_ess, self.stein_ess_interval = (
+            factor * self.stein_ess,
+            (factor * low, factor * high),
+        )
+
     def _record(self, part: Part, features: Features, variables: list[slice]) -> None:
         part.elements = features.accuracy() | {"ksd_noise": features.noise(self.blocks)}
         part.variables, part.features = features.accuracy(variables), features
@@ -215,7 +251,7 @@ class Check:
             least = np.min([p["shift"], p["scale"], p["shape"]], axis=0)
             funnel = np.full_like(least, np.nan)
             if "funnel" in p:
-                funnel[self._necks] = p["funnel"]
+                funnel[list(self._necks)] = p["funnel"]
             least = np.fmin(least, funnel)
             self.continuous.elements |= {"p_value": least, "funnel_p_value": funnel}
             pooled = np.minimum(_least(least, self._target.layout.elements), p["variable"])

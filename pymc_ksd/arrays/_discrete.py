@@ -66,6 +66,15 @@ def flow_sums(
     return sums, variance
 
 
+def usual_ess(sample: Sample, blocks: Blocks) -> Array:
+    """Return each element's ESS from its block means; NaN for one that never changes."""
+    deviations = sample.discrete - sample.weights @ sample.discrete
+    sums = np.add.reduceat(sample.weights[:, None] * deviations, blocks.starts)
+    error = (sums**2).sum(axis=0) * blocks.inflation
+    varies = (np.ptp(sample.discrete, axis=0) > 0) & (error > 0)
+    return sample.weights @ deviations**2 / np.where(varies, error, np.nan)
+
+
 def _propose(values: Array, n_categories: int, rng: np.random.Generator) -> Array:
     """Propose another value, symmetrically."""
     if n_categories > 1:

@@ -98,7 +98,7 @@ def _compile(
         [numba.float64[:, ::1]] * 3 + [numba.float64[::1]] * 3 + [numba.intp[::1]]
     )
     try:
-        return numba.njit((side, side, numba.float64, numba.boolean, numba.intp), **options)(
+        compiled = numba.njit((side, side, numba.float64, numba.boolean, numba.intp), **options)(
             strip_sums
         )
     except numba.TypingError as error:
@@ -106,3 +106,18 @@ def _compile(
             f"Numba cannot compile {profile.__qualname__}. Make it a static method that returns φ, "
             "φ′ and φ″, using only arithmetic and NumPy's elementwise functions."
         ) from error
+    _require_true_derivatives(profile, parameters)
+    return compiled
+
+
+def _require_true_derivatives(profile: Callable[..., Any], parameters: tuple[float, ...]) -> None:
+    """A slip in a derivative would make exact draws fail the test."""
+    for q in (0.01, 0.4, 1.3, 5.0):
+        below, at, above = (np.array(profile(q * k, parameters)) for k in (0.9999, 1.0, 1.0001))
+        if not np.allclose(
+            (above - below)[:2] / (2e-4 * q), at[1:], rtol=1e-3, atol=1e-6 * abs(at[0])
+        ):
+            raise KSDError(
+                f"The derivatives from {profile.__qualname__} disagree with finite differences at "
+                f"q = {q}. Return φ(q), φ′(q) and φ″(q), differentiated with respect to q."
+            )

@@ -29,6 +29,11 @@ def canvas(
     backend = backend or rcParams["plot.backend"]
     if backend not in MARKER_SIZE:
         raise KSDError(f"backend is {backend!r}. Give one of {list(MARKER_SIZE)}.")
+    if unknown := sorted(pc_kwargs.keys() - {"col_wrap", "figure_kwargs"}):
+        raise KSDError(
+            f"This plot does not take {', '.join(unknown)}. It reads stored results and makes its "
+            'own figure; set the size with figure_kwargs={"figsize": (9, 4)}.'
+        )
     columns = min(pc_kwargs.get("col_wrap", columns), count)
     figsize = size[0] * columns, size[1] * -(-count // columns)
     figure: dict[str, Any] = {"figsize": figsize, "figsize_units": "inches"}

@@ -59,5 +59,7 @@ def plot_compare(
             panel.note(x[name], y[name], f"  {name}", colours[name])
         panel.log_axis("x", x, after=0.4)
         panel.log_axis("y", y, 0.1, 0.1)
-        panel.label("Accuracy against time", "seconds", "Stein ESS")
+        untimed = ", ".join(map(str, table.index.difference(timed.index)))
+        note = untimed and f" (none given for {untimed})"
+        panel.label("Accuracy against time", f"seconds{note}", "Stein ESS")
     return collection

@@ -44,7 +44,7 @@ def plot_ksd(
     backend : {"matplotlib", "bokeh", "plotly"}, optional
         The default is ArviZ's ``rcParams["plot.backend"]``.
     **pc_kwargs
-        Passed to ``PlotCollection.wrap``, such as ``figure_kwargs={"figsize": (9, 4)}``.
+        ``col_wrap`` and ``figure_kwargs``, for ``PlotCollection.wrap``.
 
     Returns
     -------
