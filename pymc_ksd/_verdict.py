@@ -154,7 +154,7 @@ def _error(row: Any) -> str:
 
 def _advice(found: pd.DataFrame, small: bool, bad_chain: bool) -> str:
     if found["neck"].any():
-        return "try the other of the centred and non-centred forms, and NUTS with a high target_accept."
+        return "swap between the centred and non-centred forms; use NUTS with a high target_accept."
     if bad_chain:
         return "look at that chain's trace plot, then tune for longer or start it elsewhere."
     if small:

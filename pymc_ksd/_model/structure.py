@@ -1,10 +1,10 @@
 """What a model holds: its free variables, their labels, and what depends on what."""
 
-import hashlib
 from typing import Any
 
 import numpy as np
 import pymc as pm
+import xxhash
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph import Constant, ancestors
 
@@ -88,7 +88,7 @@ def trace_variables(model: pm.Model) -> list[str]:
 
 def model_fingerprint(model: pm.Model) -> str:
     """Hash the operations and data, to tell whether results were computed for this model."""
-    digest = hashlib.sha256()
+    digest = xxhash.xxh3_128()
     for variable in density_inputs(model):
         digest.update(f"{variable.name} {variable.owner and variable.owner.op}".encode())
         if isinstance(variable, Constant | SharedVariable):

@@ -1,6 +1,5 @@
 """The result groups: how they are written, and how they are known to be current."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+import xxhash
 
 from pymc_ksd._trace.containers import Trace, get_group
 from pymc_ksd._trace.labels import SAMPLE_DIMS, as_text
@@ -65,7 +65,7 @@ def labelled_like(
 
 def trace_fingerprint(trace: Trace, names: Sequence[str]) -> str:
     """Hash these variables' draws and labels, in a way that a round trip through a file keeps."""
-    posterior, digest = get_group(trace, "posterior"), hashlib.sha256()
+    posterior, digest = get_group(trace, "posterior"), xxhash.xxh3_128()
     for name in sorted(set(names) & set(posterior.data_vars)):
         array = posterior[name]
         labels = [list(as_text(array.get_index(dim))) for dim in array.dims]
