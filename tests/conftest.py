@@ -4,6 +4,12 @@ import pytest
 from helpers import SCHOOLS, make_trace, regression, sample
 
 
+@pytest.fixture(autouse=True)
+def no_progress_bar(monkeypatch):
+    """A bar would come and go with the machine's speed, and change what tests capture."""
+    monkeypatch.setattr("pymc_ksd._progress.PATIENCE", np.inf)
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(20270102)

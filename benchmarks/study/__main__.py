@@ -27,7 +27,7 @@ def main():
     parser.add_argument("--posteriordb", help="a checkout of stan-dev/posteriordb")
     parser.add_argument("--seed", type=int, default=2028)
     parser.add_argument("--fraction", type=float, default=1.0, help="of each case's runs")
-    parser.add_argument("--only", default="", help="run cases whose name holds this, and save none")
+    parser.add_argument("--only", default="", help="rerun only the cases whose name holds this")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--output", type=Path, default=Path(__file__).parents[1] / "results")
     settings = parser.parse_args()
@@ -40,10 +40,11 @@ def main():
             cases = importlib.import_module(f"benchmarks.study.{part}").CASES
             jobs = [(part, case, settings) for case in cases if settings.only in case]
             rows = pool.map(importlib.import_module(__spec__.name).run_case, jobs, chunksize=1)
-            if not settings.only:
-                settings.output.mkdir(exist_ok=True)
-                lines = ",\n".join(json.dumps(row) for row in rows)
-                (settings.output / f"{part}.json").write_text(f"[\n{lines}\n]\n")
+            path = settings.output / f"{part}.json"
+            saved = json.loads(path.read_text()) if settings.only and path.exists() else []
+            lines = ",\n".join(map(json.dumps, {row["case"]: row for row in saved + rows}.values()))
+            settings.output.mkdir(exist_ok=True)
+            path.write_text(f"[\n{lines}\n]\n")
 
 
 if __name__ == "__main__":

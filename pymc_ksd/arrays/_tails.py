@@ -38,9 +38,9 @@ def _unseen(values: Array) -> float:
         return 0.0
     tail = ordered[-int(2 * np.sqrt(len(values))) :].clip(1e-12 * ordered[-1])
     shape = np.log(tail / tail[0]).mean()  # Hill's estimator
-    # That runs high for an exponential tail, which the excesses' L-moments do not.
-    excess = tail - tail[0]
-    if shape < MAX_PARETO_SHAPE or (excess @ np.linspace(-1, 1, len(tail))) < 0.6 * excess.sum():
+    # With few draws, that runs high for a tail that is only exponential.
+    exponential = (1 + 3.5 / np.sqrt(len(tail))) / np.log(len(values) / len(tail))
+    if shape < max(MAX_PARETO_SHAPE, exponential):
         return 0.0
     upper = min(1.3 * shape, 0.87)
     return 8 * tail[-1] * upper / (1 - upper)
