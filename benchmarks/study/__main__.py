@@ -5,6 +5,7 @@ import importlib
 import json
 import multiprocessing
 import os
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 PARTS = (
@@ -35,11 +36,11 @@ def main():
     if settings.posteriordb:
         os.environ["POSTERIORDB"] = settings.posteriordb
 
-    with multiprocessing.get_context("spawn").Pool(settings.jobs) as pool:
+    with ProcessPoolExecutor(settings.jobs, multiprocessing.get_context("spawn")) as pool:
         for part in settings.parts:
             cases = importlib.import_module(f"benchmarks.study.{part}").CASES
             jobs = [(part, case, settings) for case in cases if settings.only in case]
-            rows = pool.map(importlib.import_module(__spec__.name).run_case, jobs, chunksize=1)
+            rows = list(pool.map(importlib.import_module(__spec__.name).run_case, jobs))
             path = settings.output / f"{part}.json"
             saved = json.loads(path.read_text()) if settings.only and path.exists() else []
             lines = ",\n".join(map(json.dumps, {row["case"]: row for row in saved + rows}.values()))
