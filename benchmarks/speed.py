@@ -22,7 +22,10 @@ PLAIN = {"precondition": False}
 
 def timed(function, repeats=3):
     """Return the least warm time, and the value. Slow calls are repeated less."""
-    value, times = function(), []
+    start, value = time.perf_counter(), function()
+    if (first := time.perf_counter() - start) > 30:  # too slow for compilation to matter
+        return first, value
+    times = []
     while len(times) < repeats or (sum(times) < 1 and len(times) < 50):
         start = time.perf_counter()
         function()
@@ -48,7 +51,7 @@ def gaussian(n_draws, n_elements, sd=1.0):
 def values():
     from benchmarks import speed_peers as peers
 
-    for n_draws, n_elements in (4000, 10), (4000, 100), (700, 3), (9000, 33):
+    for n_draws, n_elements in (4000, 10), (4000, 100), (700, 3), (5000, 33):
         x, s = gaussian(n_draws, n_elements)
         seconds, value = timed(lambda x=x, s=s: arrays.ksd_squared(x, s, **PLAIN))
         row = {"case": f"{n_draws:,} × {n_elements}", "ksd_squared": seconds}
