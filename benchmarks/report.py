@@ -91,7 +91,7 @@ def faults():
             "Fault": row["case"],
             "pymc-ksd": rate(row["at_05"], row["runs"]),
             "R-hat, ESS": rate(row["rhat_ess"], row["runs"]),
-            **{label: rate(row.get(key), 40) for label, key in peers.items()},
+            **{label: rate(row.get(key), 25) for label, key in peers.items()},
             "PSIS k̂": rate(row.get("psis"), row["runs"]),
             "Chain named": rate(row.get("chain_named"), row["runs"]),
         }

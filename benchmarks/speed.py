@@ -180,8 +180,9 @@ def traces():
 IMPORTS = """
 from time import perf_counter as now
 start = now(); import pymc
-middle = now(); from pymc_ksd import compute_ksd
-print(middle - start, now() - middle)
+middle = now(); import pymc_ksd
+late = now(); pymc_ksd.compute_ksd
+print(middle - start, late - middle, now() - late)
 """
 
 
@@ -191,14 +192,15 @@ def start_up():
 
     import pymc_ksd as pk
 
-    runs = [subprocess.check_output([sys.executable, "-c", IMPORTS]).split()[-2:] for _ in range(3)]
-    theirs, ours = np.array(runs, dtype=float).min(axis=0)
+    runs = [subprocess.check_output([sys.executable, "-c", IMPORTS]).split()[-3:] for _ in range(3)]
+    theirs, ours, loading = np.array(runs, dtype=float).min(axis=0)
     with pm.Model():
         pm.Normal("x", shape=10_000)
         x = gaussian(4000, 10_000)[0][None]
         trace = pk.compute_ksd(xr.Dataset({"x": (("chain", "draw", "i"), x)}), progressbar=False)
     yield {"case": "import pymc", "seconds": theirs}
-    yield {"case": "then from pymc_ksd import compute_ksd", "seconds": ours}
+    yield {"case": "then import pymc_ksd", "seconds": ours}
+    yield {"case": "then loading compute_ksd, on first use", "seconds": loading}
     yield {"case": "summary, 4,000 × 10,000", "seconds": timed(lambda: pk.summary(trace))[0]}
 
 

@@ -92,7 +92,7 @@ class Basic(Kernel):
 
 
 class Radial(Basic):
-    """A kernel φ(q) of the scaled squared distance, q = |x − y|²/ℓ².
+    """A kernel φ(q) of the scaled squared distance, q = r²/ℓ².
 
     For a kernel of your own, subclass this and write `profile` with NumPy functions. Numba compiles
     it into the pass over pairs.

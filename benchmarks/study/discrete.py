@@ -48,7 +48,7 @@ def p_value(posterior, model, rng):
 
 def run(name, settings):
     if name in SAMPLED:
-        runs, (rng,) = round(20 * settings.fraction), generators(name, settings, 1)
+        runs, (rng,) = round(12 * settings.fraction), generators(name, settings, 1)
         with pm.Model() as model:
             SAMPLED[name](rng)
             posterior = pm.sample(1000 * runs, random_seed=rng, **fits.SAMPLING)["posterior"]
@@ -64,7 +64,7 @@ def run(name, settings):
         if where != "alone":
             pm.Normal("x", k / 2, 1, shape=3)
     p_values = {"right": [], "wrong": []}
-    for rng in generators(name, settings, 30):
+    for rng in generators(name, settings, 25):
         for key, probabilities in (("right", right), ("wrong", wrong)):
             k = rng.choice(len(right), (4, 1000), p=probabilities)
             draws = {"k": k, "x": rng.normal(k[..., None] / 2, size=(4, 1000, 3))}

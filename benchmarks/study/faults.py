@@ -93,7 +93,7 @@ def run(name, settings):
         result = ksd_test(x, s, random_seed=rng)
         p_values.append(result.p_value)
         alarms = {"rhat_ess": rhat_or_ess_warns(x)}
-        if name not in CORRELATED and index < 40:
+        if name not in CORRELATED and index < 25:
             paper, aggregated = peers.p_values(x, s, rng)
             alarms |= {"paper": paper[0] <= 0.05, "ksdagg": aggregated[0] <= 0.05}
         if log_ratios:

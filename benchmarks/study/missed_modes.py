@@ -28,7 +28,7 @@ def run(name, settings):
         parts = pm.logp(pm.Normal.dist(centres, widths[:, None]), x).sum(axis=1)
         # The likelihood cancels the prior, so that the posterior is exactly the mixture.
         pm.Potential("fit", pm.math.logsumexp(parts + np.log([1 - mass, mass])) + (x**2).sum() / 18)
-    for rng in generators(name, settings, 60):
+    for rng in generators(name, settings, 40):
         while np.linalg.norm(np.diff(places := rng.normal(0, 3, (2, n_elements)), axis=0)) < 3:
             continue
         pm.set_data({"centres": places}, model)

@@ -27,7 +27,7 @@ def run(name, settings):
     }
     hits = {"ours": [], "paper": [], "ksdagg": []}
     # The peers' matrices of all pairs are costly, so they get fewer runs.
-    runs = (12, 8) if not shift else (100, 20) if theirs > 1000 else (200, 200)
+    runs = (10, 5) if not shift else (80, 12) if theirs > 1000 else (200, 100)
     paper_runs, ksdagg_runs = settings.fraction * np.array(runs)
     for index, rng in enumerate(generators(name, settings, 200)):
         x = rng.standard_normal((sizes["peers"][-1], n_elements))

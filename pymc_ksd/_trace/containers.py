@@ -2,9 +2,9 @@
 
 import copy
 from collections.abc import Mapping
+from importlib.metadata import version
 from typing import Any
 
-import arviz as az
 import xarray as xr
 
 from pymc_ksd.errors import KSDError
@@ -37,8 +37,10 @@ def as_trace(idata: Any) -> Trace:
 def from_groups(groups: Mapping[str, xr.Dataset], like: Trace = None) -> Trace:
     """Make a trace of the same type as `like`, or else of the type that ArviZ uses."""
     attrs = {} if like is None else dict(like.attrs)
-    if isinstance(like, xr.DataTree) or not az.__version__.startswith("0."):
+    if isinstance(like, xr.DataTree) or not version("arviz").startswith("0."):
         return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups})
+    import arviz as az  # takes seconds in version 1, which is not needed for a DataTree
+
     return az.InferenceData(attrs=attrs, **{name: group.copy() for name, group in groups.items()})
 
 

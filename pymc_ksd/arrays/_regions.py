@@ -50,7 +50,7 @@ def list_modes(
         return ()
     reached = log_mass_reached(sample, logp, clusters)
     if true_shares is not None:
-        reached = special.logsumexp(reached) + np.log(true_shares.clip(1e-300))
+        reached = np.logaddexp.reduce(reached) + np.log(true_shares.clip(1e-300))
     masses = special.softmax([*reached, *(peak.log_mass for peak in peaks)])
     homes = [Ellipsoid.fit(sample, rows) for rows in clusters]
     members = [*clusters, *(peak.holds(sample.draws) for peak in peaks)]

@@ -58,7 +58,7 @@ class Search:
         budget: int,
     ) -> None:
         self._homes = [Ellipsoid.fit(sample, rows) for rows in clusters]
-        self._log_reached = special.logsumexp(log_mass_reached(sample, logp, clusters))
+        self._log_reached = np.logaddexp.reduce(log_mass_reached(sample, logp, clusters))
         self._best_draw = sample.draws[logp.argmax()]
         self._log_density, self._budget = log_density, budget
 
@@ -142,4 +142,4 @@ class Search:
         log_weights = self._evaluate(points)[0] + (z**2).sum(axis=1) / 2 + log_volume
         log_weights[np.isnan(log_weights) | self._at_home(points)] = -np.inf
         log_weights = np.minimum(log_weights, np.sort(log_weights)[-2])  # no one point decides
-        return Peak(top, precision, special.logsumexp(log_weights) - np.log(len(points)))
+        return Peak(top, precision, np.logaddexp.reduce(log_weights) - np.log(len(points)))
