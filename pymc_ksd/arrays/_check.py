@@ -108,8 +108,10 @@ class Check:
         # The joint kernel barely notices draws that are too narrow; the elements' kernels do.
         self.relative = np.mean(self._relative, axis=0)
         self.stein_ess, self.stein_ess_interval = stein_ess(self.relative, self.blocks, self._signs)
-        if self.discrete.features is not None:
-            self._allow_for_slow_discrete()
+        if target.discrete is not None and self.discrete.features is not None:
+            # One move cannot show how slowly an element mixes.
+            inverse = np.nan_to_num(1 / usual_ess(self.sample, self.blocks))
+            self._cap_ess(self.discrete, target.discrete.variables, inverse)
         self._calibrate(len(draws))
 
     @property
@@ -135,6 +137,8 @@ class Check:
         self.continuous.elements |= sizes.statistics
         self.measured = sizes.reached is not None
         self._sizes = sizes
+        # A preconditioner fitted to draws that have collapsed far off can understate their error.
+        self._cap_ess(self.continuous, layout.elements, sizes.one_over_ess)
         # Other errors can fail the test for a neck too, so the posterior must bear it out.
         for element, side in self._necks.items() if self.p_value <= SUSPICIOUS else ():
             draws, target = side * self.marginals[:, :, element]
@@ -207,20 +211,17 @@ class Check:
         if not self.declined:
             self._families["discrete"] = strongest(sums, self._signs, self.blocks)
 
-    def _allow_for_slow_discrete(self) -> None:
-        """One move cannot show how slowly an element mixes, so its usual ESS caps its Stein ESS."""
-        assert self._target.discrete is not None
-        usual = usual_ess(self.sample, self.blocks)
-        caps = usual, _least(usual, self._target.discrete.variables)
-        for statistics, cap in zip(
-            (self.discrete.elements, self.discrete.variables), caps, strict=True
-        ):
-            statistics["stein_ess"] = np.fmin(statistics["stein_ess"], cap)
-        factor = np.fmin.reduce([1.0, *usual / self.stein_ess])
+    def _cap_ess(self, part: Part, runs: list[slice], inverse: Array) -> None:
+        """Keep each Stein ESS to what another measure of error allows, given as 1/ESS."""
+        by_run = np.array([inverse[run].mean() for run in runs])
+        with np.errstate(divide="ignore"):
+            for statistics, errors in ((part.elements, inverse), (part.variables, by_run)):
+                statistics["stein_ess"] = np.minimum(statistics["stein_ess"], 1 / errors)
+        excess = np.fmax(self.stein_ess * inverse.mean(), 1.0)
         low, high = self.stein_ess_interval
         self.stein_ess, self.stein_ess_interval = (
-            factor * self.stein_ess,
-            (factor * low, factor * high),
+            self.stein_ess / excess,
+            (low / excess, high / excess),
         )
 
     def _record(self, part: Part, features: Features, variables: list[slice]) -> None:

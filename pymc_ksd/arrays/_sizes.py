@@ -12,7 +12,7 @@ from pymc_ksd.arrays._precondition import Preconditioner
 from pymc_ksd.arrays._sample import Sample
 from pymc_ksd.arrays._types import Array, Track
 
-MIN_LINEARITY = 0.9
+LINEAR_ALONE, LINEAR_TOGETHER = 0.99, 0.9
 ROUNDS = (8, 8, 16, 32, 64, 128)
 MAX_REPEATS = 40
 BUDGET = 150_000  # gradients; no round starts that would pass it
@@ -30,6 +30,13 @@ class Sizes:
     log_sd_ratio_se: Array
     reached: Array | None = None
     """The elements at points that the walkers reached, which show the target's shape."""
+
+    @property
+    def one_over_ess(self) -> Array:
+        """1/n, for the n exact draws whose mean and log sd would be as far off; 0 if unmeasured."""
+        shift = self.mean_shift**2 - self.mean_shift_se**2
+        log_ratio = np.log(self.sd_ratio) ** 2 - self.log_sd_ratio_se**2
+        return np.fmax(shift / 2 + log_ratio, 0)
 
     @property
     def statistics(self) -> dict[str, Array]:
@@ -54,7 +61,9 @@ def first_order_sizes(moments: Moments, flagged: bool) -> Sizes:
     Away from both they can point the wrong way, so they are left out.
     """
     unknown = np.full_like(moments.slope, np.nan)
-    sound = (moments.slope > 0) & ((moments.linearity > MIN_LINEARITY) | (not flagged))
+    # One element that is far from Gaussian can spoil those that depend on it.
+    gaussian = (moments.linearity > LINEAR_ALONE) | (moments.linearity.min() > LINEAR_TOGETHER)
+    sound = (moments.slope > 0) & (gaussian | (not flagged))
     shift, variance = np.where(sound, [-moments.mean_t, moments.slope], np.nan)
     return Sizes(shift, np.sqrt(variance), unknown, unknown)
 
