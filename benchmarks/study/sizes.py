@@ -32,7 +32,7 @@ def run(name, settings):
     advi_error = None
     for method in fits.APPROXIMATIONS:
         try:
-            posterior = fits.draws(name, method, settings.seed + 1)
+            posterior = fits.draws(name, method, settings.seed + 2)
             trace = pk.compute_ksd(posterior, model=model, progressbar=False)
         except (FloatingPointError, pk.KSDError) as error:
             failures.append(f"{method}: {str(error)[:70]}")

@@ -85,7 +85,7 @@ class Density:
         return 100 if self._spread is None else 64 * POINTS_PER_TASK
 
     def _evaluate(self, batch: tuple[Array, Array]) -> tuple[Array, Array]:
-        points, discrete = (np.require(rows, requirements="CAW") for rows in batch)
+        points, discrete = (np.require(rows, requirements=["C", "A", "W"]) for rows in batch)
         logp, scores = np.empty(len(points)), np.empty(points.shape)
         with np.errstate(all="ignore"):
             for row in range(len(points)):

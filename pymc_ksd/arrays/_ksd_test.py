@@ -88,7 +88,7 @@ def ksd_test(
     log_density : callable, optional
         Takes points of shape (n, element), and returns their log densities and scores. Where the
         p-value is 0.05 or less, it serves to measure `mean_shift` and `sd_ratio`. Without it they
-        are then given only for elements whose target is nearly Gaussian.
+        are then given only if the target is nearly Gaussian.
     random_seed : int, numpy.random.Generator or None, default 0
     executor : concurrent.futures.Executor, optional
         Where to run the pass over pairs. For Dask, ``client.get_executor()``.

@@ -12,7 +12,7 @@ from pymc_ksd.arrays._precondition import Preconditioner
 from pymc_ksd.arrays._sample import Sample
 from pymc_ksd.arrays._types import Array, Track
 
-LINEAR_ALONE, LINEAR_TOGETHER = 0.99, 0.9
+MIN_LINEARITY = 0.9
 ROUNDS = (8, 8, 16, 32, 64, 128)
 MAX_REPEATS = 40
 BUDGET = 150_000  # gradients; no round starts that would pass it
@@ -61,9 +61,8 @@ def first_order_sizes(moments: Moments, flagged: bool) -> Sizes:
     Away from both they can point the wrong way, so they are left out.
     """
     unknown = np.full_like(moments.slope, np.nan)
-    # One element that is far from Gaussian can spoil those that depend on it.
-    gaussian = (moments.linearity > LINEAR_ALONE) | (moments.linearity.min() > LINEAR_TOGETHER)
-    sound = (moments.slope > 0) & (gaussian | (not flagged))
+    # One element that is far from Gaussian can spoil all the others.
+    sound = (moments.slope > 0) & (not flagged or moments.linearity.min() > MIN_LINEARITY)
     shift, variance = np.where(sound, [-moments.mean_t, moments.slope], np.nan)
     return Sizes(shift, np.sqrt(variance), unknown, unknown)
 
