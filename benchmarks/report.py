@@ -230,7 +230,7 @@ def speed_kernels():
 
 def speed_tools():
     for part, name in ("thinning", "stein_thin"), ("weights", "stein_weights"):
-        (row,) = load("speed")[part]
+        (row,) = load("speed").get(part, [{}])
         for peer in (peer for peer in PEERS if peer in row):
             yield {
                 "Work": f"`{name}`, {row['case']}",
@@ -239,18 +239,6 @@ def speed_tools():
                 "Its time / ours": f"{row[peer] / row['ours']:.1f}",
                 "Its KSD² / ours": f"{row[f'{peer} KSD² / ours']:.3f}",
             }
-
-
-def speed_traces():
-    for row in load("speed")["traces"]:
-        yield {
-            "Model": row["case"],
-            "`pm.sample`": f"{row['sample']:.1f}",
-            "`compute_ksd`": f"{row['check']:.2f}",
-            "Ratio": f"{row['check'] / row['sample']:.2f}",
-            "First `pm.sample`": f"{row['first_sample']:.1f}",
-            "First `compute_ksd`": f"{row['first_check']:.1f}",
-        }
 
 
 def speed_start():

@@ -126,7 +126,7 @@ def large_test(n_draws, n_elements):
 
 
 def scale():
-    shapes = (4000, 1000), (40_000, 10), (40_000, 100), (100_000, 10), (10**6, 10), (4000, 50_000)
+    shapes = (4000, 1000), (40_000, 10), (40_000, 100), (100_000, 10), (10**6, 10)
     for shape in shapes:
         yield {"case": "{:,} × {:,}".format(*shape)} | in_new_process(large_test, *shape)
 
