@@ -33,10 +33,10 @@ class Sizes:
 
     @property
     def one_over_ess(self) -> Array:
-        """1/n, for the n exact draws whose mean and log sd would be as far off; 0 if unmeasured."""
+        """1/n, for the n exact draws whose mean and sd would be as far off; 0 if unmeasured."""
         shift = self.mean_shift**2 - self.mean_shift_se**2
-        log_ratio = np.log(self.sd_ratio) ** 2 - self.log_sd_ratio_se**2
-        return np.fmax(shift / 2 + log_ratio, 0)
+        width = (self.sd_ratio - 1) ** 2 - (self.sd_ratio * self.log_sd_ratio_se) ** 2
+        return np.fmax(shift / 2 + width, 0)
 
     @property
     def statistics(self) -> dict[str, Array]:
