@@ -23,6 +23,7 @@ def table(trace, model, **kwargs):
 def client():
     settings = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
     with LocalCluster(2, **settings) as cluster, Client(cluster) as client:
+        client.amm.stop()  # it evicts idle copies at moments that depend on timing
         yield client
 
 
