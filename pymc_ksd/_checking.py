@@ -21,12 +21,16 @@ def check_scored(
     seed: int,
     search_budget: int | None,
     track: Track,
+    measure: bool,
 ) -> Check:
     rng = np.random.default_rng(seed)
     (probe_rng,) = rng.spawn(1)
-    require_identity(scored, probe_rng)
     target, chosen = target_of(scored, model, search_budget), CHOSEN in scored.posterior.coords
-    check = Check(*scored.chains, target, kernel, rng, track, chosen)
-    if check.p_value <= SUSPICIOUS:
-        require_no_break(scored, LONG_SEARCH, probe_rng)
+    with scored.density.blas_threads():
+        require_identity(scored, probe_rng)
+        check = Check(*scored.chains, target, kernel, rng, track, chosen)
+        if check.p_value <= SUSPICIOUS:
+            require_no_break(scored, LONG_SEARCH, probe_rng)
+        if measure:
+            check.measure()
     return check

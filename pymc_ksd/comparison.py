@@ -77,7 +77,7 @@ def compare(
     for name, source in sources.items():
         with _naming(name):
             scored = scorer.score(source)
-            checks.append(check_scored(scored, backend, kernel, seed, None, track))
+            checks.append(check_scored(scored, backend, kernel, seed, None, track, measure=False))
 
     found = standings(checks, scored.layout, kernel, track)
     table = pd.DataFrame([vars(standing) for standing in found], index=list(sources))

@@ -136,8 +136,7 @@ def compute_ksd(
     track = tracker(progressbar)
     with using(executor):
         scored = score_trace(trace, model, check_model, compile_kwargs, track)
-        check = check_scored(scored, backend, kernel, seed, search_budget, track)
-        check.measure()
+        check = check_scored(scored, backend, kernel, seed, search_budget, track, measure=True)
 
     watched = trace_variables(backend)
     settings = {

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pymc_ksd._elementary import decay, logarithm
 from pymc_ksd.errors import KSDError
 
 __all__ = ["IMQ", "Gaussian", "Kernel", "Linear", "Matern", "Polynomial", "Radial"]
@@ -35,7 +36,7 @@ class Kernel(ABC):
 
     __rmul__ = __mul__
 
-    def fitted(self, draws: np.ndarray) -> "Kernel":
+    def fitted(self, draws: Any) -> "Kernel":
         """Return the kernel with each length scale worked out for these (draw, element) rows."""
         return Sum(tuple((weight, basic.with_length(draws)) for weight, basic in self.terms))
 
@@ -79,7 +80,7 @@ class Basic(Kernel):
     def profile(q: Any, parameters: tuple[float, ...]) -> Profile:
         """Return φ(q), φ′(q) and φ″(q), for a number or an array."""
 
-    def with_length(self, draws: np.ndarray) -> "Basic":
+    def with_length(self, draws: Any) -> "Basic":
         length = self.length_scale
         if length == "median":
             from scipy.spatial.distance import pdist  # slow to import, and seldom needed
@@ -115,15 +116,6 @@ class Radial(Basic):
     """
 
 
-def decay(x: Any) -> Any:
-    """Return exp(−x) for x ≥ 0, to 12 digits. Unlike a call to exp, it runs on vector registers."""
-    small = np.minimum(x, 700.0) / -1024
-    value = 1.0
-    for order in (13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1):
-        value = 1 + value * small * (1 / order)
-    return value**1024.0
-
-
 @dataclass(frozen=True)
 class IMQ(Radial):
     """The inverse multiquadric kernel, (1 + r²/ℓ²)^β, and the default.
@@ -153,7 +145,8 @@ class IMQ(Radial):
     def profile(q: Any, parameters: tuple[float, ...]) -> Profile:
         (beta,) = parameters
         inverse = 1 / (1 + q)
-        value = inverse**-beta
+        # A multiple of ½ compiles to products and a square root.
+        value = inverse**-beta if beta % 0.5 == 0 else decay(-beta * logarithm(1 + q))
         slope = beta * value * inverse
         return value, slope, (beta - 1) * slope * inverse
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,9 +11,10 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from helpers import group_names, regression, sample
+from threadpoolctl import threadpool_info
 
 import pymc_ksd as pk
-from pymc_ksd.arrays import _workers, ksd_squared
+from pymc_ksd.arrays import ksd_squared
 
 
 def table(trace, model, **kwargs):
@@ -21,26 +23,26 @@ def table(trace, model, **kwargs):
 
 @pytest.fixture(scope="module")
 def client():
-    settings = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
-    with LocalCluster(2, **settings) as cluster, Client(cluster) as client:
-        client.amm.stop()  # it evicts idle copies at moments that depend on timing
+    settings = {"threads_per_worker": 2, "dashboard_address": None, "host": "127.0.0.1"}
+    with LocalCluster(n_workers=2, **settings) as cluster, Client(cluster) as client:
         yield client
 
 
-def received(dask_worker):
-    """The keys of the payloads that a worker fetched from its peers or made itself."""
-    return [event[0] for event in dask_worker.state.log if event[1:2] == ("put-in-memory",)]
-
-
-def test_dask_gives_the_same_results_and_gets_the_model_once(client, fitted):
+def test_dask_gives_the_same_results_and_gets_the_model_once(client, fitted, monkeypatch):
     model, trace = fitted
+    scheduler, fetched = client.cluster.scheduler, Counter()
+    fetch = scheduler.handlers["variable_get"]
+
+    async def counted(name, client, timeout):
+        fetched[name, client] += 1
+        return await fetch(name, client, timeout)
+
+    monkeypatch.setitem(scheduler.handlers, "variable_get", counted)
     found = table(trace, model, executor=client.get_executor())
     pd.testing.assert_frame_equal(found, table(trace, model), rtol=1e-9)
-    logs = client.run(received).values()
-    assert all(any(key.startswith("_run") for key in keys) for keys in logs)
-    for keys in logs:
-        payloads = [key for key in keys if key.startswith("bytes")]
-        assert len(payloads) == len(set(payloads)) <= 3  # the model, and two passes over pairs
+    assert set(fetched.values()) == {1}
+    names, workers = map(set, zip(*fetched, strict=True))
+    assert (len(names), len(workers)) == (3, 2)  # the model, and two passes over pairs
 
 
 def test_a_worker_killed_midway_is_survived(client, fitted, monkeypatch):
@@ -74,6 +76,7 @@ def test_a_plain_thread_pool_serves(fitted, rng):
 def test_an_interrupt_leaves_the_trace_as_it_was_and_the_cores_free(fitted, monkeypatch):
     model, trace = fitted
     before, threads = group_names(trace), threading.active_count()
+    blas = threadpool_info()
 
     def interrupting(steps, description):
         for step in steps:
@@ -85,7 +88,7 @@ def test_an_interrupt_leaves_the_trace_as_it_was_and_the_cores_free(fitted, monk
     with pytest.raises(KeyboardInterrupt):
         pk.compute_ksd(trace, model=model)
     assert group_names(trace) == before
-    assert threading.active_count() <= threads and not _workers._one_pass_at_a_time.locked()
+    assert threading.active_count() <= threads and threadpool_info() == blas
 
 
 def test_one_model_can_be_checked_from_several_threads(fitted):

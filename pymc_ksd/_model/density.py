@@ -1,24 +1,28 @@
 """The compiled log density and score, in unconstrained space and with the Jacobian."""
 
+import contextlib
+import copy
 import functools
 import math
+import threading
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.data import MinibatchOp
-from pymc.logprob.basic import transformed_conditional_logp
-from pymc.logprob.utils import replace_rvs_by_values
-from pymc.pytensorf import find_rng_nodes, rewrite_pregrad
+from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import NullTypeGradError
-from pytensor.graph import Constant, ancestors, clone_replace, graph_replace
+from pytensor.graph import ancestors, graph_replace
 
-from pymc_ksd._model.graphs import as_plain, typed_like
-from pymc_ksd._model.structure import density_inputs, is_continuous
+from pymc_ksd._model.graphs import as_plain, is_large, typed_like, with_large_data_shared
+from pymc_ksd._model.structure import is_continuous, model_fingerprint
+from pymc_ksd._model.terms import log_density_terms, with_stable_logits
 from pymc_ksd._model.unconstrain import value_variable
+from pymc_ksd.arrays._blas import one_blas_thread
+from pymc_ksd.arrays._threads import Map
 from pymc_ksd.arrays._types import Array
 from pymc_ksd.arrays._workers import on_executor
 from pymc_ksd.errors import UnsupportedModelError
@@ -26,6 +30,8 @@ from pymc_ksd.errors import UnsupportedModelError
 # How an Op says that it cannot be evaluated at a point, as when a Cholesky factor fails.
 EVALUATION_ERRORS = (ArithmeticError, AssertionError, IndexError, RuntimeError, ValueError)
 POINTS_PER_TASK = 16
+
+_thread = threading.local()  # a compiled model is not safe to share between threads
 
 
 class Density:
@@ -39,36 +45,45 @@ class Density:
         compile_kwargs: Mapping[str, Any],
     ) -> None:
         variables = {rv.name: value_variable(rv, transforms[rv.name]) for rv in model.free_RVs}
-        terms = _log_density_terms(model, variables, transforms)
+        terms = log_density_terms(model, variables, transforms)
         continuous = [rv.name for rv in model.free_RVs if is_continuous(rv)]
         discrete = [name for name in variables if name not in continuous]
         dtypes = ["float64", *(variables[name].dtype for name in continuous)]
         self.epsilon = max(float(np.finfo(dtype).eps) for dtype in dtypes)
         self.last_error: Exception | None = None
 
-        self._inputs = [pt.dvector("point"), pt.lvector("discrete")]
-        pieces = {}
-        for flat, names in zip(self._inputs, (continuous, discrete), strict=True):
-            start = 0
-            for name in names:
-                shape = shapes[name]
-                piece = flat[start : start + math.prod(shape)].reshape(shape)
-                pieces[variables[name]] = typed_like(variables[name], piece)
-                start += math.prod(shape)
-        totals = graph_replace(list(terms.values()), pieces, strict=False)
-        self._terms = dict(zip(terms, totals, strict=True))
+        # Built as samplers build it, so that most of what they compiled is found in the cache.
+        self._inputs, self._pieces = [], {}
+        for dtype, names in (("float64", continuous), ("int64", discrete)):
+            sizes = [math.prod(shapes[name]) for name in names]
+            self._inputs.append(flat := pt.vector(dtype=dtype, shape=(sum(sizes),)))
+            for name, size, end in zip(names, sizes, np.cumsum(sizes).tolist(), strict=True):
+                piece = flat[end - size : end].reshape(shapes[name])
+                self._pieces[variables[name]] = typed_like(variables[name], piece)
+        self._terms, self._continuous = terms, [variables[name] for name in continuous]
 
-        logp = _with_stable_logits(rewrite_pregrad(pt.sum(totals)))
+        logp = with_stable_logits(rewrite_pregrad(pt.sum(list(terms.values()))))
         try:
             score = self._gradient(logp)
         except (NotImplementedError, NullTypeGradError) as error:
             raise self._no_gradient(error) from error
+        outputs = with_large_data_shared(self._on_flat_inputs([logp, score]))
         with model:  # pm.compile reads check_bounds from the context
             self._function = pm.compile(
-                self._inputs, [logp, score], **{"on_unused_input": "ignore", **compile_kwargs}
+                self._inputs, outputs, **{"on_unused_input": "ignore", **compile_kwargs}
             )
         self._function.trust_input = True
-        self._spread = on_executor(self._evaluate)
+        self._spread: Map | None = None
+        self._much_data = any(map(is_large, ancestors(outputs)))
+
+    def on_current_executor(self) -> "Density":
+        density = copy.copy(self)
+        density._spread = on_executor(self._evaluate)
+        return density
+
+    def blas_threads(self) -> contextlib.AbstractContextManager[None]:
+        """Leave BLAS its threads only where the model's products may be large enough to gain."""
+        return one_blas_thread(spare_scipy=self._much_data)
 
     def __call__(self, points: Array, discrete: Array) -> tuple[Array, Array]:
         """Return log densities and scores; NaN where the model cannot be evaluated."""
@@ -87,7 +102,7 @@ class Density:
     def _evaluate(self, batch: tuple[Array, Array]) -> tuple[Array, Array]:
         points, discrete = (np.require(rows, requirements=["C", "A", "W"]) for rows in batch)
         logp, scores = np.empty(len(points)), np.empty(points.shape)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self.blas_threads():
             for row in range(len(points)):
                 try:
                     logp[row], scores[row] = self._function(points[row], discrete[row])
@@ -109,13 +124,18 @@ class Density:
     @functools.cached_property
     def _term_functions(self) -> dict[str, Any]:
         mode = pytensor.compile.Mode("py", "fast_compile").including("stabilize")
+        terms = self._on_flat_inputs(list(self._terms.values()))
         return {
             name: pytensor.function(self._inputs, term, mode=mode, on_unused_input="ignore")
-            for name, term in self._terms.items()
+            for name, term in zip(self._terms, terms, strict=True)
         }
 
+    def _on_flat_inputs(self, graphs: list[Any]) -> list[Any]:
+        return graph_replace(graphs, self._pieces, strict=False)
+
     def _gradient(self, total: Any) -> Any:
-        return pytensor.grad(total, self._inputs[0], disconnected_inputs="ignore")
+        parts = pytensor.grad(total, self._continuous, disconnected_inputs="ignore")
+        return pt.concatenate([as_plain(part).ravel() for part in parts] or [self._inputs[0]])
 
     def _no_gradient(self, error: Exception) -> UnsupportedModelError:
         lacking = []
@@ -131,53 +151,18 @@ class Density:
         )
 
 
-def _with_stable_logits(graph: Any) -> Any:
-    """Rewrite log(1 − sigmoid(u)) as −softplus(u). PyMC's form has no gradient once u passes 37."""
-    stable = {}
-    for variable in ancestors([graph]):
-        if _is(variable, pt.log1p) and _is(product := variable.owner.inputs[0], pt.mul):
-            factor, *rest = product.owner.inputs
-            negated = isinstance(factor, Constant) and np.all(factor.data == -1)
-            if negated and len(rest) == 1 and _is(rest[0], pt.sigmoid):
-                stable[variable] = typed_like(variable, -pt.softplus(rest[0].owner.inputs[0]))
-    return graph_replace(graph, stable, strict=False) if stable else graph
-
-
-def _is(variable: Any, op: Any) -> bool:
-    return variable.owner is not None and variable.owner.op == op
-
-
-def _log_density_terms(
-    model: pm.Model, variables: Mapping[str, Any], transforms: Mapping[str, Any]
-) -> dict[str, Any]:
-    """Do what `Model.logp` does, with our transforms and on the full data."""
-    data = {rv.name: model.rvs_to_values[rv] for rv in model.observed_RVs}
-    named = [*model.basic_RVs, *model.potentials]
-    graphs = [*named, *data.values()]
-    batches = {
-        variable: variable.owner.inputs[variable.index]
-        for variable in density_inputs(model)
-        if variable.owner and isinstance(variable.owner.op, MinibatchOp)
-    }
-    if batches:
-        graphs = clone_replace(graphs, batches, rebuild_strict=False)
-    rvs, potentials = graphs[: len(model.basic_RVs)], graphs[len(model.basic_RVs) : len(named)]
-    values = {**variables, **dict(zip(data, graphs[len(named) :], strict=True))}
-    names = [variable.name for variable in named]
-    mappings = dict(
-        rvs_to_values={rv: values[name] for rv, name in zip(rvs, names, strict=False)},
-        rvs_to_transforms={rv: transforms.get(name) for rv, name in zip(rvs, names, strict=False)},
-    )
-    try:
-        terms = transformed_conditional_logp(rvs, **mappings)
-    except (NotImplementedError, RuntimeError, ValueError) as error:
-        raise UnsupportedModelError(
-            f"PyMC cannot derive this model's log density: {error} Check that model.logp() works."
-        ) from error
-    terms += replace_rvs_by_values(potentials, **mappings) if potentials else []
-    if random := [name for name, term in zip(names, terms, strict=True) if find_rng_nodes([term])]:
-        raise UnsupportedModelError(
-            f"The log density of {', '.join(random)} is itself random, as with pm.Simulator, so "
-            "there is no score. Use simulation-based calibration for such a model."
-        )
-    return {name: as_plain(term).sum() for name, term in zip(names, terms, strict=True)}
+def density_of(
+    model: pm.Model,
+    transforms: Mapping[str, Any],
+    shapes: Mapping[str, tuple[int, ...]],
+    compile_kwargs: Mapping[str, Any],
+) -> Density:
+    """Compile the density, unless this thread just did so for the same graphs and data."""
+    # Graphs compare by identity. The fingerprint notices arrays that were edited in place.
+    graphs = [*model.basic_RVs, *model.potentials, *model.rvs_to_values.values()]
+    settings = model.check_bounds, pytensor.config.mode, dict(compile_kwargs)
+    key = graphs, dict(transforms), dict(shapes), model_fingerprint(model), settings
+    latest = vars(_thread).setdefault("latest", WeakKeyDictionary())
+    if model not in latest or latest[model][0] != key:
+        latest[model] = key, Density(model, transforms, shapes, compile_kwargs)
+    return latest[model][1].on_current_executor()

@@ -8,10 +8,14 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.pytensorf import replace_vars_in_graphs
-from pytensor.graph import ancestors, rewrite_graph, vectorize_graph
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph import FunctionGraph, ancestors, graph_replace, rewrite_graph, vectorize_graph
 from pytensor.graph.traversal import explicit_graph_inputs
+from pytensor.tensor.rewriting.basic import topo_constant_folding
 
 from pymc_ksd.arrays._types import Array
+
+NUMBA_CONSTANT_BYTES = 10**6
 
 
 def as_plain(variable: Any) -> Any:
@@ -26,6 +30,32 @@ def typed_like(variable: Any, tensor: Any) -> Any:
 
         return as_xtensor(tensor, dims=variable.type.dims)
     return tensor
+
+
+def is_large(variable: Any) -> bool:
+    """Whether it holds data, and more than numba will compile in."""
+    shared = isinstance(variable, SharedVariable)
+    data = variable.get_value(borrow=True) if shared else getattr(variable, "data", None)
+    return getattr(data, "nbytes", 0) > NUMBA_CONSTANT_BYTES
+
+
+def with_large_data_shared(graphs: list[Any]) -> list[Any]:
+    """Pass large constants in at run time. Numba does not cache a function that holds one."""
+    # Whatever depends on data alone is worked out first, while the data are still constants.
+    folded = FunctionGraph(outputs=graphs, clone=True, copy_inputs=False)
+    topo_constant_folding.rewrite(folded)
+    shared = {
+        variable: pytensor.shared(_read_only(variable.data), borrow=True, shape=variable.type.shape)
+        for variable in ancestors(folded.outputs)
+        if isinstance(variable, pt.TensorConstant) and is_large(variable)
+    }
+    return graph_replace(folded.outputs, shared, strict=False) if shared else graphs
+
+
+def _read_only(array: Array) -> Array:
+    """Numba then types it as it does a constant, and reuses what the sampler compiled."""
+    packed = array if array.flags.forc else array.copy(order="K")  # or BLAS copies at each call
+    return np.lib.stride_tricks.as_strided(packed, writeable=False)
 
 
 def at_each_draw(

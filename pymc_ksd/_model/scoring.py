@@ -11,7 +11,7 @@ import pymc as pm
 import xarray as xr
 
 from pymc_ksd._model.bambi import as_sampled
-from pymc_ksd._model.density import Density
+from pymc_ksd._model.density import Density, density_of
 from pymc_ksd._model.mismatch import StoredLogp, changed_data
 from pymc_ksd._model.reading import Draws, read_draws
 from pymc_ksd._model.scored import Free, Scored
@@ -108,7 +108,7 @@ class Scorer:
 
         if (own := transforms is self._own) not in self._densities:
             shapes = {name: rows.shape[1:] for name, rows in values.items()}
-            self._densities[own] = Density(model, transforms, shapes, self._compile_kwargs)
+            self._densities[own] = density_of(model, transforms, shapes, self._compile_kwargs)
         density = self._densities[own]
         n_draws = len(rows)
         points, integers = (

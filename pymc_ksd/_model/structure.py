@@ -43,7 +43,9 @@ def is_continuous(rv: Any) -> bool:
 
 
 def free_labels(model: pm.Model) -> dict[str, Labels]:
-    shapes = model.eval_rv_shapes()
+    shapes = {rv.name: rv.type.shape for rv in model.free_RVs}
+    if any(None in shape for shape in shapes.values()):
+        shapes = model.eval_rv_shapes()
     return {rv.name: labels_of(model, rv.name, shapes[rv.name]) for rv in model.free_RVs}
 
 

@@ -101,6 +101,8 @@ def aligned(array: xr.DataArray, labels: Labels, leading: Sequence[str] = ()) ->
 
 def _positions(found: pd.Index, wanted: pd.Index, name: str) -> Any:
     """Return where the wanted labels stand among those found, or None to go by position."""
+    if found.equals(wanted):
+        return None
     have, want, plain = (as_text(index) for index in (found, wanted, pd.RangeIndex(len(found))))
     if have.equals(want):
         return None

@@ -4,9 +4,8 @@ import numpy as np
 import scipy.fft
 
 from pymc_ksd.arrays._sample import Sample, centre_and_spread
+from pymc_ksd.arrays._threads import in_pieces
 from pymc_ksd.arrays._types import Array
-
-VALUES_AT_ONCE = 2_000_000
 
 
 def longest_time(sample: Sample, lengths: Array) -> tuple[float, int]:
@@ -16,18 +15,21 @@ def longest_time(sample: Sample, lengths: Array) -> tuple[float, int]:
     through their overall radius.
     """
     n_draws, n_columns = sample.draws.shape
-    step = max(VALUES_AT_ONCE // (3 * n_draws), 1)
-    parts, radius = [], np.zeros(n_draws, dtype=np.float32)
-    for start in range(0, n_columns, step):
-        x = _squash(sample.draws[:, start : start + step])
-        s = _squash(sample.scores[:, start : start + step])
-        value, square, score = (_autocorrelation_times(v, lengths) for v in (x, x**2, s))
+
+    def of_continuous(columns: slice) -> tuple[list[Array], Array]:
+        x, s = _squash(sample.draws[:, columns]), _squash(sample.scores[:, columns])
+        value, square, score = np.split(_autocorrelation_times(np.vstack([x, x**2, s]), lengths), 3)
         # A constant score is no fault of the chain's, but a constant value is.
-        parts.append([np.nan_to_num(value, nan=n_draws), square, score])
-        radius += (x**2).sum(axis=0)
-    for start in range(0, sample.discrete.shape[1], step):
-        k = _squash(sample.discrete[:, start : start + step])
-        parts.append([_autocorrelation_times(k, lengths)] * 3)
+        return [np.nan_to_num(value, nan=n_draws), square, score], (x**2).sum(axis=0)
+
+    def of_discrete(columns: slice) -> list[Array]:
+        return [_autocorrelation_times(_squash(sample.discrete[:, columns]), lengths)] * 3
+
+    parts, radius = [], np.zeros(n_draws, dtype=np.float32)
+    for part, squares in in_pieces(of_continuous, n_columns, n_draws):
+        parts.append(part)
+        radius += squares
+    parts += in_pieces(of_discrete, sample.discrete.shape[1], n_draws)
     times = np.nan_to_num(np.hstack(parts), nan=1.0)
     overall = np.nan_to_num(_autocorrelation_times(radius[None], lengths)[0])
 
@@ -51,9 +53,8 @@ def _autocorrelation_times(series: Array, lengths: Array) -> Array:
     evidence of an error, not of slowness.
     """
     inside = np.arange(lengths.max()) < lengths[:, None]
-    chains = np.zeros((len(series), *inside.shape), dtype=np.float32)
-    starts = np.cumsum(lengths) - lengths
-    chains[:, inside] = series - np.repeat(series[:, starts], lengths, axis=1)
+    starts = (np.cumsum(lengths) - lengths)[:, None]
+    chains = series.take(starts + np.arange(inside.shape[1]) * inside, axis=1) - series[:, starts]
     chains -= inside * (chains.sum(axis=2, keepdims=True) / lengths[:, None]).astype(np.float32)
     n_lags = 2 * (inside.shape[1] // 4 + 1)
     size = scipy.fft.next_fast_len(inside.shape[1] + n_lags, real=True)

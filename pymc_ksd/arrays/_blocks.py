@@ -1,5 +1,6 @@
 """Cut chains into blocks that are nearly independent of each other."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,7 +73,7 @@ class Blocks:
         weights = so_far @ self.weights
         return weights, so_far / weights[:, None]
 
-    @property
+    @functools.cached_property
     def apart(self) -> Array:
         """Mark the pairs of blocks that are neither the same nor neighbours in a chain."""
         index = np.arange(len(self))

@@ -6,7 +6,7 @@ of y. They respond to a wrong location, scale, skew and tail weight.
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,10 +15,11 @@ from pymc_ksd.arrays._blocks import Blocks
 from pymc_ksd.arrays._layout import Layout
 from pymc_ksd.arrays._precondition import Preconditioner
 from pymc_ksd.arrays._sample import Sample, centre_and_spread
+from pymc_ksd.arrays._threads import by_rows
 from pymc_ksd.arrays._types import Array
 
+Linear = Callable[[Array], Array]
 N_FEATURES = 4
-VALUES_AT_ONCE = 100_000
 BOUND = 2.0  # in sd; unbounded features are too skewed to test far into the tails
 
 
@@ -33,17 +34,20 @@ class Frame:
     def sums(self, sample: Sample, rows: slice, blocks: Blocks, layout: Layout) -> Array:
         """Sum each feature over each block among `rows`, to shape (block, feature, element)."""
         sd = layout.sd(self.covariance)
-        y = (layout.report(sample.draws[rows]) - self.centre) / self.spread
-        t = layout.report(self.covariance.times(sample.scores[rows])) / sd
-        starts = np.flatnonzero(np.diff(blocks.of_draw[rows], prepend=-1))
-        weights = sample.weights[rows, None]
-        parts = []
-        for start in range(0, len(sd), step := max(VALUES_AT_ONCE // len(y), 16)):
-            run = slice(start, start + step)
-            slope = weights * (sd / self.spread)[run]
-            powers = _stein_powers(y[:, run], weights * t[:, run], slope)
-            parts.append(np.stack([np.add.reduceat(power, starts) for power in powers], axis=1))
-        sums = _orthonormaliser() @ np.dstack(parts)
+        x, s, weights = sample.draws[rows], sample.scores[rows], sample.weights[rows, None]
+        block = blocks.of_draw[rows] - blocks.of_draw[rows][0]
+
+        def partial_sums(run: slice) -> tuple[Array, Array]:
+            y = (layout.report(x[run]) - self.centre) / self.spread
+            t = layout.report(self.covariance.times(s[run])) / sd
+            powers = _stein_powers(y, weights[run] * t, weights[run] * (sd / self.spread))
+            starts = np.flatnonzero(np.diff(block[run], prepend=-1))
+            parts = np.stack([np.add.reduceat(power, starts) for power in powers], axis=1)
+            return block[run][starts], _orthonormaliser() @ parts
+
+        sums = np.zeros((block[-1] + 1, N_FEATURES, len(sd)))
+        for touched, parts in by_rows(partial_sums, x):
+            sums[touched] += parts
         # Features of narrow draws are steep; this keeps their size bounded as the draws collapse.
         sums[:, 1:] *= np.minimum(self.spread / sd, 1.0)
         return sums
@@ -96,17 +100,25 @@ class Moments:
     """−Cov(y, t): 1 for exact draws."""
 
     @classmethod
-    def of(cls, y: Array, t: Array, weights: Array) -> "Moments":
-        mean_t = weights @ t
-        y, t = y - weights @ y, t - mean_t
-        mean = functools.partial(np.einsum, "i,ij,ij->j", weights)
-        return cls(mean_t, mean(y, y), mean(t, t), -mean(y, t))
+    def of(cls, sample: Sample, to_y: Linear, to_t: Linear) -> "Moments":
+        """Take them for linear maps of the draws and of the scores."""
+        mean_x, mean_s = sample.weights @ sample.draws, sample.weights @ sample.scores
+
+        def sums(run: slice) -> Array:
+            y, t = to_y(sample.draws[run] - mean_x), to_t(sample.scores[run] - mean_s)
+            mean = functools.partial(np.einsum, "i,ij,ij->j", sample.weights[run])
+            return np.array([mean(y, y), mean(t, t), -mean(y, t)])
+
+        return cls(to_t(mean_s[None])[0], *np.asarray(sum(by_rows(sums, sample.draws))))
 
     @classmethod
     def of_elements(cls, sample: Sample, covariance: Preconditioner, layout: Layout) -> "Moments":
         sd = layout.sd(covariance)
-        t = layout.report(covariance.times(sample.scores)) / sd
-        return cls.of(layout.report(sample.draws) / sd, t, sample.weights)
+        return cls.of(
+            sample,
+            lambda x: layout.report(x) / sd,
+            lambda s: layout.report(covariance.times(s)) / sd,
+        )
 
     @property
     def target_var_t(self) -> Array:

@@ -6,10 +6,11 @@ import numpy as np
 
 from pymc_ksd.arrays._blocks import Blocks
 from pymc_ksd.arrays._elements import Moments
-from pymc_ksd.arrays._pairs import Pairs, Points, block_sums, own_terms
+from pymc_ksd.arrays._pairs import Points, block_sums, own_terms, row_dots
 from pymc_ksd.arrays._precondition import Preconditioner
 from pymc_ksd.arrays._sample import Sample
-from pymc_ksd.arrays._types import Array, Track
+from pymc_ksd.arrays._threads import by_rows
+from pymc_ksd.arrays._types import Array, Mapped, Track
 from pymc_ksd.kernels import IMQ, Kernel
 
 MAX_EXACT = 20_000
@@ -35,13 +36,13 @@ class Joint:
         track: Track,
     ) -> "Joint":
         points = _whitened(sample, blocks, covariance, sample.weights @ sample.draws)
-        x, s, kernel = points.draws, points.scores, kernel.fitted(points.draws)
-        local_sums = _local_sums(points, track) if x.shape[1] <= MAX_LOCAL_COLUMNS else None
+        kernel, n_columns = kernel.fitted(points.draws), sample.draws.shape[1]
+        moments = Moments.of(sample, covariance.whiten_draws, covariance.whiten_scores)
+        local_sums = _local_sums(points, moments, track) if n_columns <= MAX_LOCAL_COLUMNS else None
         # Draws that are too wide raise Var(s) and the slope alike, so they are not flattered.
-        moments = Moments.of(x, s, sample.weights)
-        squared_score = max(moments.var_t.sum() / max(moments.slope.mean(), 1.0), x.shape[1])
-        typical = np.ones((1, x.shape[1]))
-        one_draw = own_terms(kernel, typical, -typical * np.sqrt(squared_score / x.shape[1])).item()
+        squared_score = max(moments.var_t.sum() / max(moments.slope.mean(), 1.0), n_columns)
+        typical = np.ones((1, n_columns))
+        one_draw = own_terms(kernel, typical, -typical * np.sqrt(squared_score / n_columns)).item()
         return cls(_pair_sums(kernel, points, track), local_sums, one_draw)
 
 
@@ -58,25 +59,26 @@ def whitened_sums(
 
 
 def _whitened(sample: Sample, blocks: Blocks, covariance: Preconditioner, centre: Array) -> Points:
-    x, s = covariance.whiten_draws(sample.draws - centre), covariance.whiten_scores(sample.scores)
+    x, s = covariance.whitened(sample.draws, sample.scores, centre)
     return Points(x, s, sample.weights, blocks.of_draw)
 
 
-def _local_sums(points: Points, track: Track) -> Array:
+def _local_sums(points: Points, moments: Moments, track: Track) -> Array:
     """Give the scores unit size, so that a direction across modes does not drown the others."""
-    size = np.sqrt(points.weights @ points.scores**2)
+    size = np.sqrt(moments.var_t + moments.mean_t**2)
     size[size == 0] = 1
-    x = (points.draws - points.weights @ points.draws) * size
-    variance = np.median(np.einsum("ij,ij->i", x, x)) or 1.0
-    # Close to a Gaussian kernel with ℓ² = variance / 3, and much cheaper.
-    kernel = IMQ(np.sqrt(16 / 3 * variance), beta=-8)
-    return _pair_sums(kernel, points._replace(draws=x, scores=points.scores / size), track)
+    x = Mapped(lambda rows: rows * size, points.draws)
+    s = Mapped(lambda rows: rows / size, points.scores)
+    squares = np.concatenate(list(by_rows(lambda run: row_dots(*[x[run]] * 2), x)))
+    # Close to a Gaussian kernel with ℓ² = the typical square / 3, and much cheaper.
+    kernel = IMQ(np.sqrt(16 / 3 * (np.median(squares) or 1.0)), beta=-8)
+    return _pair_sums(kernel, points._replace(draws=x, scores=s), track)
 
 
 def _pair_sums(kernel: Kernel, points: Points, track: Track) -> Array:
-    """Sum over pairs of blocks. The points are used up."""
+    """Sum over pairs of blocks."""
     if len(points.draws) <= MAX_EXACT:
-        return Pairs(kernel, points, overwrite=True).sums(track)
+        return block_sums(kernel, points, track=track)
     return _projected_sums(kernel, points, track)
 
 

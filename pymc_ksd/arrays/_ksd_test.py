@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pymc_ksd.arrays._blas import one_blas_thread
 from pymc_ksd.arrays._check import Check, Target
 from pymc_ksd.arrays._input import as_chains, as_kernel, as_seed, one_per_draw
 from pymc_ksd.arrays._layout import Layout, Variable
@@ -113,9 +114,9 @@ def ksd_test(
         None if logp is None else one_per_draw(logp, "logp", x.shape[:2]),
         None if log_density is None else _on_points_alone(log_density),
     )
-    with using(executor):
+    with using(executor), one_blas_thread():
         check = Check(x, s, target, as_kernel(kernel), np.random.default_rng(as_seed(random_seed)))
-    check.measure()
+        check.measure()
     elements = check.continuous.elements
     return KSDResult(
         check.p_value,

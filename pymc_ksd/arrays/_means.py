@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from pymc_ksd.arrays._blocks import Blocks
 from pymc_ksd.arrays._input import as_chains
-from pymc_ksd.arrays._pairs import block_sums
+from pymc_ksd.arrays._pairs import Points, block_sums
 from pymc_ksd.arrays._sample import Sample
 from pymc_ksd.arrays._space import Space
 from pymc_ksd.arrays._types import Array
@@ -126,9 +126,13 @@ def _held_out(
         n_terms = scipy.special.comb(space.draws.shape[1] + degree, degree)
         if method not in ("auto", name) or n_terms > min(MAX_TERMS, len(values) / 4):
             continue
-        basis = polynomial_controls(space.draws, space.scores, degree)
+        basis = polynomial_controls(space.draws[:], space.scores[:], degree)
         if with_kernel and across is None:
-            across = block_sums(space.kernel, space.each_alone(), space.each_alone(pool))
+            across = block_sums(
+                space.kernel,
+                space.each_alone(),
+                Points.each_alone(space.draws[pool], space.scores[pool]),
+            )
         for ridge in RIDGES if with_kernel else (0.0,):
             residuals = values.copy()
             for tested in (fold == index for index in range(N_FOLDS)):

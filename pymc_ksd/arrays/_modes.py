@@ -7,7 +7,7 @@ cluster of draws, so these means must agree with each other.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage, special
+import scipy  # loads each submodule on first use
 
 from pymc_ksd.arrays._blocks import Blocks
 from pymc_ksd.arrays._precondition import Preconditioner
@@ -73,7 +73,7 @@ def _split(draws: Array, scores: Array) -> Array | None:
     for direction in directions.T[variances > MIN_EXCESS][-3:]:
         along = x @ direction
         counts, edges = np.histogram(along, 80, tuple(np.quantile(along, [0.002, 0.998])))
-        density = 5 * ndimage.gaussian_filter1d(counts.astype(float), 1.5, mode="constant")
+        density = 5 * scipy.ndimage.gaussian_filter1d(counts.astype(float), 1.5, mode="constant")
         peaks = np.minimum(
             np.maximum.accumulate(density), np.maximum.accumulate(density[::-1])[::-1]
         )
@@ -90,7 +90,7 @@ def weigh_modes(
 ) -> tuple[Array, Family] | None:
     """Return each cluster's true share and the test, or None where they cannot be trusted."""
     log_ratios = np.full((len(logp), len(clusters)), -np.inf)
-    boundary = special.chdtri(sample.draws.shape[1], 0.5)
+    boundary = scipy.special.chdtri(sample.draws.shape[1], 0.5)
     odd = blocks.of_draw % 2 == 1
     for index, rows in enumerate(clusters):
         for tested in (odd, ~odd):

@@ -4,12 +4,15 @@
 draws are.
 """
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
 
-from pymc_ksd.arrays._types import Array
+from pymc_ksd.arrays._blas import one_blas_thread
+from pymc_ksd.arrays._threads import by_rows
+from pymc_ksd.arrays._types import Array, Mapped, Rows
 
 MAX_DENSE = 600
 MAX_DIRECTIONS = 32
@@ -26,6 +29,7 @@ class Preconditioner:
     inverse_root: Array
 
     @classmethod
+    @one_blas_thread()
     def fit(cls, draws: Array, scores: Array, weights: Array | None = None) -> "Preconditioner":
         """Fit a dense Σ where there are draws enough, and otherwise diagonal plus low rank."""
         n_draws, n_elements = draws.shape
@@ -43,8 +47,8 @@ class Preconditioner:
             basis = np.eye(n_elements)
         else:
             count = min(n_draws // 40, n_elements // 2, MAX_DIRECTIONS)
-            basis = _span(np.hstack([_widest(np.vstack([v, mean]), count) for v in (x, s)]))
-            x, s, mean = x @ basis, s @ basis, mean @ basis
+            basis = _span(np.hstack([_widest(v, mean, count) for v in (x, s)]))
+            x, s, mean = _times(x, basis), _times(s, basis), mean @ basis
         # Moments are taken about a score of zero, and about the point where a regression puts it.
         # Centred on the draws, Σ would stretch along their chance error and raise false alarms.
         x_root, s_root = _covariance_root(x), _covariance_root(s)
@@ -72,30 +76,51 @@ class Preconditioner:
         """Return Aᵀs for each row: the score of the whitened draws."""
         return self._mix(scores * self.scale, self.root)
 
+    def whitened(self, draws: Array, scores: Array, centre: Array) -> tuple[Rows, Rows]:
+        """Whiten draws about a centre, and their scores, as rows are read."""
+        x = Mapped(lambda rows: self.whiten_draws(rows - centre), draws)
+        return x, Mapped(self.whiten_scores, scores)
+
     def colour(self, whitened: Array) -> Array:
         """Return Az for each row, undoing `whiten_draws`."""
         return self._mix(whitened, self.root.T) * self.scale
 
     def times(self, scores: Array) -> Array:
         """Return Σs for each row."""
-        return self._mix(scores * self.scale, self.root @ self.root.T) * self.scale
+        return self._mix(scores * self.scale, self._square) * self.scale
+
+    @functools.cached_property
+    def _square(self) -> Array:
+        return self.root @ self.root.T
 
     def _mix(self, rows: Array, matrix: Array) -> Array:
-        if len(matrix) == len(self.scale):
-            return rows @ (self.basis @ matrix @ self.basis.T)
+        if len(matrix) == len(self.scale):  # the basis is the identity
+            return rows @ matrix
         return rows + rows @ self.basis @ (matrix - np.eye(len(matrix))) @ self.basis.T
 
 
 def _deviations(values: Array, shares: Array) -> tuple[Array, Array]:
     """Return rows whose Gram matrix is the weighted covariance, and the standard deviations."""
-    rows = values - values[0]  # so that a constant column is exactly zero
-    rows -= shares @ rows
-    rows *= np.sqrt(shares)[:, None]
-    return rows, np.sqrt(np.einsum("ij,ij->j", rows, rows))
+    rows = np.empty(values.shape)
+
+    def shift(run: slice) -> Array:  # by the first row, so that a constant column is exactly zero
+        return shares[run] @ np.subtract(values[run], values[0], out=rows[run])
+
+    def centre(run: slice) -> Array:
+        rows[run] -= mean
+        rows[run] *= np.sqrt(shares[run, None])
+        return np.einsum("ij,ij->j", rows[run], rows[run])
+
+    mean = sum(by_rows(shift, rows))
+    return rows, np.sqrt(sum(by_rows(centre, rows)))
+
+
+def _times(rows: Array, matrix: Array) -> Array:
+    return np.vstack(list(by_rows(lambda run: rows[run] @ matrix, rows)))
 
 
 def _covariance_root(rows: Array) -> Array:
-    covariance = rows.T @ rows
+    covariance = sum(by_rows(lambda run: rows[run].T @ rows[run], rows))
     variances = np.diag(covariance)
     return np.linalg.cholesky(covariance + np.diag(np.where(variances > 0, RIDGE * variances, 1.0)))
 
@@ -106,11 +131,17 @@ def _add_outer(root: Array, vector: Array) -> Array:
     return root + np.outer(vector, inner) / (1 + np.sqrt(1 + inner @ inner))
 
 
-def _widest(rows: Array, count: int) -> Array:
+def _widest(rows: Array, last_row: Array, count: int) -> Array:
     """Approximate the leading principal directions, by subspace iteration."""
-    directions = rows[np.linspace(0, len(rows) - 1, count).astype(int)].T
+
+    def stretched(part: Array) -> Array:
+        return part.T @ (part @ directions)
+
+    chosen = np.linspace(0, len(rows), count).astype(int)
+    directions = np.vstack([rows[chosen[chosen < len(rows)]], last_row])[:count].T
     for _ in range(3):
-        directions = np.linalg.qr(rows.T @ (rows @ directions))[0]
+        parts = by_rows(lambda run: stretched(rows[run]), rows)
+        directions = np.linalg.qr(sum(parts, stretched(last_row[None])))[0]
     return directions
 
 

@@ -31,7 +31,9 @@ def standings(
     assert best.joint is not None
     home = Ellipsoid.fit(best.sample, np.arange(len(best.sample.draws)))
     covariance = home.covariance
-    kernel = kernel.fitted(covariance.whiten_draws(best.sample.draws - home.centre))
+    kernel = kernel.fitted(
+        covariance.whitened(best.sample.draws, best.sample.scores, home.centre)[0]
+    )
     frame = Frame(covariance, layout.report(home.centre[None])[0], layout.sd(covariance))
     one_draw = N_FEATURES * Moments.of_elements(best.sample, covariance, layout).target_var_t
 

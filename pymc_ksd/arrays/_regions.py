@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
+import scipy  # loads each submodule on first use
 
 from pymc_ksd.arrays._blocks import Blocks
 from pymc_ksd.arrays._layout import Layout
@@ -51,7 +51,7 @@ def list_modes(
     reached = log_mass_reached(sample, logp, clusters)
     if true_shares is not None:
         reached = np.logaddexp.reduce(reached) + np.log(true_shares.clip(1e-300))
-    masses = special.softmax([*reached, *(peak.log_mass for peak in peaks)])
+    masses = scipy.special.softmax([*reached, *(peak.log_mass for peak in peaks)])
     homes = [Ellipsoid.fit(sample, rows) for rows in clusters]
     members = [*clusters, *(peak.holds(sample.draws) for peak in peaks)]
     locations = layout.report(np.array([h.centre for h in homes] + [p.point for p in peaks]))
@@ -76,7 +76,9 @@ def chance_of_missing(modes: tuple[Mode, ...], blocks: Blocks) -> float:
     """Bound the chance that exact draws would so neglect the missed modes, relabellings aside."""
     chances = [
         # Halving the mass allows for error in its estimate.
-        special.bdtr(int(mode.share_of_draws * len(blocks)), len(blocks), mode.share_of_mass / 2)
+        scipy.special.bdtr(
+            int(mode.share_of_draws * len(blocks)), len(blocks), mode.share_of_mass / 2
+        )
         for mode in modes
         if mode.missed and not mode.relabelling and mode.share_of_draws < mode.share_of_mass / 10
     ]
@@ -86,5 +88,5 @@ def chance_of_missing(modes: tuple[Mode, ...], blocks: Blocks) -> float:
 def _is_permutation(location: Array, first: Array, sd: Array) -> bool:
     """Whether the values can be paired off, each within two sds of its partner."""
     mismatch = np.abs(location - first[:, None]) > 2 * sd[:, None]
-    paired = not mismatch[optimize.linear_sum_assignment(mismatch)].any()
+    paired = not mismatch[scipy.optimize.linear_sum_assignment(mismatch)].any()
     return paired and bool(mismatch.diagonal().any())

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+import xxhash
 
+from pymc_ksd.arrays._threads import by_rows
 from pymc_ksd.arrays._types import Array
 
 EXPECTED_MOVES = 30
@@ -33,8 +35,7 @@ class Sample:
         place, counts = np.arange(total), np.ones(total, dtype=np.intp)
         # Discrete values alone repeat by chance, and such repeats are evidence like any other.
         if n_columns and len(np.unique(x[:, 0])) < total:
-            rows = np.hstack([x, k])
-            keys = rows.view(f"V{rows[0].nbytes}").ravel()
+            keys = np.concatenate(list(by_rows(lambda run: _digests(x[run], k[run]), x)))
             # Any one copy gives the place: the first would put shuffled draws in order of weight.
             order = np.random.default_rng(0).permutation(total)
             _, place, counts = np.unique(keys[order], return_index=True, return_counts=True)
@@ -45,6 +46,11 @@ class Sample:
         if EXPECTED_MOVES * n_chains <= len(place) < total:
             still = (draws == draws[:, :1]).all(axis=(1, 2))
         return cls(x, s, k, counts / total, place, place // length, np.flatnonzero(still))
+
+
+def _digests(*columns: Array) -> Array:
+    """Return a key for each row, which is far cheaper to sort than the row."""
+    return np.array([xxhash.xxh3_128_digest(row) for row in np.hstack(columns)], dtype="S16")
 
 
 def centre_and_spread(values: Array) -> tuple[Array, Array]:

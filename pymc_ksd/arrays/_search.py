@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
+import scipy  # loads each submodule on first use
 
 from pymc_ksd.arrays._modes import Ellipsoid
 from pymc_ksd.arrays._sample import Sample
@@ -29,7 +29,7 @@ class Peak:
     def holds(self, points: Array) -> Array:
         offsets = points - self.point
         radius = ((offsets @ self.precision) * offsets).sum(axis=1)
-        return radius < special.chdtri(len(self.point), 0.05)
+        return radius < scipy.special.chdtri(len(self.point), 0.05)
 
 
 def log_mass_reached(sample: Sample, logp: Array, clusters: list[Array]) -> Array:
@@ -91,7 +91,7 @@ class Search:
         return self._log_density(points, np.zeros(len(points), dtype=np.intp))
 
     def _at_home(self, points: Array) -> Array:
-        core = special.chdtri(points.shape[1], 0.05)
+        core = scipy.special.chdtri(points.shape[1], 0.05)
         return np.any([home.squared_radius(points) < core for home in self._homes], axis=0)
 
     def _climb(self, start: Array, left: int, known: Callable[[Array], bool]) -> Array:
@@ -116,7 +116,9 @@ class Search:
 
         with contextlib.suppress(StopIteration):
             options = {"gtol": 1e-3, "ftol": 1e-12}
-            optimize.minimize(objective, 0 * start, jac=True, method="L-BFGS-B", options=options)
+            scipy.optimize.minimize(
+                objective, 0 * start, jac=True, method="L-BFGS-B", options=options
+            )
         return best[1]
 
     def _weigh(self, top: Array, rng: np.random.Generator) -> Peak | None:

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_ksd.arrays._blocks import Blocks
+from pymc_ksd.arrays._blocks import MAX_BLOCKS, Blocks
+from pymc_ksd.arrays._threads import by_rows, in_pieces
 from pymc_ksd.arrays._types import Array
 
 N_RESAMPLES = 1999
 CAP = 6.0  # in median absolute block sums: 4 sd for a Gaussian
 SKEW_MARGIN = 1.5
-COLUMNS_AT_ONCE = 512
 TINY = 1e-300
 
 
@@ -34,13 +34,19 @@ def draw_signs(n_blocks: int, rng: np.random.Generator) -> Array:
 
 def mean_family(sums: Array, signs: Array, inflation: Array | float) -> Family:
     """Test that each column of block sums has mean zero."""
-    capped = _capped(sums, 1, 1)
-    unit = (capped / np.linalg.norm(capped, axis=0).clip(TINY)).astype(np.float32)
-    largest = np.zeros(len(signs))
-    for start in range(0, unit.shape[1], COLUMNS_AT_ONCE):
-        flipped = unit[:, start : start + COLUMNS_AT_ONCE].T @ signs.T
-        largest = np.maximum(largest, np.abs(flipped, out=flipped).max(axis=0))
-    return Family(evidence(sums, inflation), largest**2)
+    inflation = np.broadcast_to(inflation, sums.shape[1])
+
+    def tested(run: slice) -> tuple[Array, Array]:
+        capped = _capped(sums[:, run], 1, 1)
+        unit = (capped / np.linalg.norm(capped, axis=0).clip(TINY)).astype(np.float32)
+        flipped = unit.T @ signs.T
+        return evidence(sums[:, run], inflation[run]), np.abs(flipped, out=flipped).max(axis=0)
+
+    observed, largest = [], np.zeros(len(signs))
+    for part, resampled in in_pieces(tested, sums.shape[1], MAX_BLOCKS):
+        observed.append(part)
+        largest = np.maximum(largest, resampled)
+    return Family(np.concatenate(observed), largest**2)
 
 
 def evidence(sums: Array, inflation: Array | float) -> Array:
@@ -57,7 +63,9 @@ def pair_family(pair_sums: Array, signs: Array, blocks: Blocks) -> Family:
     """Test that the sums of the Stein kernel between distant blocks have mean zero."""
     between = pair_sums * blocks.apart
     between /= max(np.abs(between).max(), TINY)
-    resampled = np.einsum("ij,ij->i", signs @ between.astype(np.float32), signs)
+    single = between.astype(np.float32)
+    parts = by_rows(lambda run: np.einsum("ij,ij->i", signs[run] @ single, signs[run]), signs)
+    resampled = np.concatenate(list(parts))
     # Each block's component along the observed discrepancy shows the skew that matters.
     along = between.sum(axis=1, keepdims=True)
     total = along.sum(axis=0)

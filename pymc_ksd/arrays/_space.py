@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pymc_ksd.arrays._blas import one_blas_thread
 from pymc_ksd.arrays._input import as_chains, as_kernel, as_weights
 from pymc_ksd.arrays._pairs import Points, block_sums
 from pymc_ksd.arrays._precondition import Preconditioner
-from pymc_ksd.arrays._types import Array
+from pymc_ksd.arrays._types import Array, Rows
 from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Kernel
 
@@ -19,14 +20,15 @@ MAX_GRAM = 10_000
 class Space:
     """Flattened draws and scores, whitened if asked, and a kernel fitted to them."""
 
-    draws: Array
-    scores: Array
+    draws: Rows
+    scores: Rows
     weights: Array
     kernel: Kernel
     centre: Array
     covariance: Preconditioner | None
 
     @classmethod
+    @one_blas_thread()
     def of(
         cls,
         draws: ArrayLike,
@@ -39,14 +41,14 @@ class Space:
         x, s = as_chains(draws, scores)
         shares = as_weights(weights, x.shape[:2])
         x, s = x.reshape(len(shares), -1), s.reshape(len(shares), -1)
-        centre, covariance = np.zeros(x.shape[1]), None
-        if precondition:
-            centre, covariance = shares @ x, Preconditioner.fit(x, s, shares)
-            x, s = covariance.whiten_draws(x - centre), covariance.whiten_scores(s)
-        return cls(x, s, shares, kernel.fitted(x), centre, covariance)
+        if not precondition:
+            return cls(x, s, shares, kernel.fitted(x), np.zeros(x.shape[1]), None)
+        centre, covariance = shares @ x, Preconditioner.fit(x, s, shares)
+        whitened = covariance.whitened(x, s, centre)
+        return cls(*whitened, shares, kernel.fitted(whitened[0]), centre, covariance)
 
-    def each_alone(self, rows: Array | slice = slice(None)) -> Points:
-        return Points.each_alone(self.draws[rows], self.scores[rows])
+    def each_alone(self) -> Points:
+        return Points.each_alone(self.draws, self.scores)
 
     def gram(self, purpose: str) -> Array:
         """Return the Stein kernel for every pair, for the few tools that need it whole."""

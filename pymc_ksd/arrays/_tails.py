@@ -5,6 +5,7 @@ import numpy as np
 from pymc_ksd.arrays._blocks import Blocks
 from pymc_ksd.arrays._sample import Sample
 from pymc_ksd.arrays._signs import evidence
+from pymc_ksd.arrays._threads import by_rows
 from pymc_ksd.arrays._types import Array
 
 MAX_PARETO_SHAPE = 0.5  # beyond this the variance is infinite
@@ -17,12 +18,13 @@ def unbalanced_column(sample: Sample, blocks: Blocks) -> int | None:
     Exact draws look like that when their scores have infinite variance, so it is no evidence. It
     does not matter if another score is plainly off.
     """
-    weights = sample.weights
-    mean = weights @ sample.scores
-    variance = np.einsum("i,ij,ij->j", weights**2, *[sample.scores - mean] * 2)
+    weights, all_scores = sample.weights, sample.scores
+    mean = weights @ all_scores
+    parts = by_rows(lambda run: weights[run] ** 2 @ (all_scores[run] - mean) ** 2, all_scores)
+    variance = sum(parts)
     culprit = None
     for column in np.flatnonzero(mean**2 > (6 + 1.5 * np.log(len(mean) or 1)) * variance):
-        scores = sample.scores[:, column]
+        scores = all_scores[:, column]
         sums = np.add.reduceat(weights * scores, blocks.starts)[:, None]
         if abs(mean[column]) * len(scores) < _unseen(-np.sign(mean[column]) * scores):
             culprit = int(column)

@@ -1,9 +1,8 @@
 """Improve a sample by choosing or weighting its draws."""
 
 import numpy as np
-import scipy.linalg
+import scipy  # loads each submodule on first use
 from numpy.typing import ArrayLike
-from scipy import optimize
 
 from pymc_ksd.arrays._input import as_count, one_per_draw
 from pymc_ksd.arrays._pairs import Pairs, own_terms
@@ -12,6 +11,7 @@ from pymc_ksd.arrays._types import Array
 from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Kernel
 
+ROW_TILE = 192  # with one row at a time, wider tiles save calls to BLAS
 RIDGES = 10.0 ** -np.arange(1, 10, 0.5)
 
 
@@ -69,13 +69,15 @@ def stein_thin(
         cost += bends.reshape(count, -1).clip(0) @ sd**2
     step = 0.0 if logp is None else one_per_draw(logp, "logp", np.shape(draws)[:-1]) / -n_draws
 
-    pairs, chosen = Pairs(space.kernel, space.each_alone()), np.empty(n_draws, dtype=np.intp)
+    pairs = Pairs(space.kernel, space.each_alone(), width=ROW_TILE)
+    chosen = np.empty(n_draws, dtype=np.intp)
     cost, step = cost / 2, step / 2
-    for turn in range(n_draws):
-        if logp is not None:
-            cost += step
-        chosen[turn] = cost.argmin()
-        cost += pairs.row(chosen[turn])
+    with pairs.by_row() as row:
+        for turn in range(n_draws):
+            if logp is not None:
+                cost += step
+            chosen[turn] = cost.argmin()
+            cost += row(chosen[turn])[:count]
     return chosen
 
 
@@ -115,9 +117,10 @@ def _least_quadratic(gram: Array) -> Array:
 
     start = _near_optimum(gram, scale)
     options = {"maxiter": 500, "ftol": 1e-6, "gtol": 0}
-    bounds = optimize.Bounds(0, np.inf)
+    bounds = scipy.optimize.Bounds(0, np.inf)
     weights = (
-        scale * optimize.minimize(objective, start, jac=True, bounds=bounds, options=options).x
+        scale
+        * scipy.optimize.minimize(objective, start, jac=True, bounds=bounds, options=options).x
     )
     return weights / weights.sum()
 

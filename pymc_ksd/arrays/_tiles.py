@@ -3,21 +3,48 @@
 import functools
 import hashlib
 import inspect
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numba.extending import register_jitable
 
-from pymc_ksd import kernels
+from pymc_ksd import _elementary, kernels
 from pymc_ksd.arrays._types import Array
 from pymc_ksd.errors import KSDError
 
-TILE = 192  # three tiles of float64 fit in a 1 MB cache
+# OpenBLAS multiplies matrices without repacking them up to TILE² × DEPTH = 10⁶.
+TILE = 96
+DEPTH = 104
+CACHE_LINE = 64  # bytes
 
-_inlined = functools.cache(register_jitable(fastmath=True, error_model="numpy", forceinline=True))
-_inlined(kernels.decay)
+_OPTIONS = {"fastmath": True, "error_model": "numpy"}
+_inlined = functools.cache(register_jitable(forceinline=True, **_OPTIONS))
+_inlined(_elementary.decay)
+_inlined(_elementary.logarithm)
+
+
+class Tiles(NamedTuple):
+    """Draws x and scores s in tiles. The last tile is filled up with draws of no weight."""
+
+    values: Array
+    """x and s, in shape (tile, 2, element, draw)."""
+    dots: Array
+    """x·x and x·s, in shape (tile, 2, draw)."""
+    weights: Array
+    blocks: Array
+
+    def run(self, tiles: slice) -> "Tiles":
+        return Tiles(*(part[tiles] for part in self))
+
+
+def aligned_zeros(*shape: int) -> Array:
+    """Return an array that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    space = np.zeros(size + CACHE_LINE // 8)
+    return space[-space.ctypes.data % CACHE_LINE // 8 :][:size].reshape(shape)
 
 
 @_inlined
@@ -38,69 +65,94 @@ def stein(radial: bool, phi: Any, q: Any, precision: float, st: Any, own: Any, c
     return value * st + precision * (slope * own + curve * q)
 
 
-def strip_function(kernel: kernels.Basic) -> Callable[..., Array]:
+def tile_sums(
+    kernel: kernels.Basic, precision: float, rows: Tiles, columns: Tiles, upper: bool
+) -> Array:
+    """Sum wᵢ u(xᵢ, y) over each block of the rows, for each y among the columns.
+
+    If `upper`, the rows are the columns, and only one half of the symmetric sums is returned.
+    """
+    height, width = rows.weights.shape[1], columns.weights.shape[1]
+    blocks = rows.blocks - rows.blocks[0, 0]
+    sums = aligned_zeros(blocks[-1, -1] + 1, *columns.weights.shape)
+    depth = min(DEPTH, rows.values.shape[2])
+    scratch = (aligned_zeros(4, height, width), *(aligned_zeros(depth, n) for n in (height, width)))
+    compiled_for(kernel)(*rows[:3], blocks, *columns[:2], precision, upper, *scratch, sums)
+    return sums.reshape(len(sums), -1)
+
+
+def compiled_for(kernel: kernels.Basic) -> Callable[..., None]:
     return _compile(kernel.profile, kernel.parameters, isinstance(kernel, kernels.Radial))
+
+
+@numba.njit(cache=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+def _multiply(row: Array, column: Array, products: Array, x_plus_s: Array, y_plus_t: Array) -> None:
+    """Fill `products` with x·y, s·t and (x + s)·(y + t) for each pair in one tile."""
+    for start in range(0, row.shape[1], DEPTH):
+        depth = min(DEPTH, row.shape[1] - start)
+        for side, total in ((row, x_plus_s), (column, y_plus_t)):
+            for k in range(depth):
+                first, second, both = side[0, start + k], side[1, start + k], total[k]
+                for j in range(len(both)):
+                    both[j] = first[j] + second[j]
+        for kind in range(3):
+            left = row[kind, start : start + depth] if kind < 2 else x_plus_s[:depth]
+            right = column[kind, start : start + depth] if kind < 2 else y_plus_t[:depth]
+            np.dot(left.T, right, products[3 if start else kind])
+            for i in range(products.shape[1] if start else 0):
+                for j in range(products.shape[2]):
+                    products[kind, i, j] += products[3, i, j]
 
 
 @functools.cache
 def _compile(
     profile: Callable[..., Any], parameters: tuple[float, ...], radial: bool
-) -> Callable[..., Array]:
+) -> Callable[..., None]:
     """Compile with the parameters as constants, so that a power of ½ becomes a square root."""
     _inlined(profile)
 
-    def strip_sums(
-        rows: tuple[Array, ...], columns: tuple[Array, ...], precision: float, upper: bool, top: int
-    ) -> Array:
-        """Sum the tiles of the rows that start at `top`; if `upper`, only from the diagonal on."""
-        x, s, x_plus_s, x_dot_x, x_dot_s, row_weights, row_blocks = rows
-        y, t, y_plus_t, y_dot_y, y_dot_t, column_weights, column_blocks = columns
-        bottom = min(top + TILE, len(x))
-        sums = np.zeros((row_blocks[bottom - 1] - row_blocks[top] + 1, column_blocks[-1] + 1))
-        space = np.empty((3, TILE * TILE))
-        running = np.zeros(TILE)
-        for left in range(top if upper else 0, len(y), TILE):
-            right = min(left + TILE, len(y))
-            height, width = bottom - top, right - left
-            xy = space[0, : height * width].reshape(height, width)
-            st = space[1, : height * width].reshape(height, width)
-            both = space[2, : height * width].reshape(height, width)
-            np.dot(x[top:bottom], y[left:right].T, xy)
-            np.dot(s[top:bottom], t[left:right].T, st)
-            np.dot(x_plus_s[top:bottom], y_plus_t[left:right].T, both)
-            yy, yt = y_dot_y[left:right], y_dot_t[left:right]
-            weights, blocks = column_weights[left:right], column_blocks[left:right]
-            share = 0.5 if upper and left == top else 1.0  # the caller adds the transpose
-            for i in range(height):
-                row = top + i
-                weight, xx, xs = share * row_weights[row], x_dot_x[row], x_dot_s[row] + x.shape[1]
-                for j in range(width):
-                    q = argument(radial, xx, yy[j], xy[i, j]) * precision
-                    cross = both[i, j] - xy[i, j] - st[i, j]
-                    phi = profile(q, parameters)
-                    running[j] += weight * stein(
-                        radial, phi, q, precision, st[i, j], xs + yt[j], cross
-                    )
-                if row + 1 == bottom or row_blocks[row + 1] != row_blocks[row]:
-                    totals = sums[row_blocks[row] - row_blocks[top]]
-                    for j in range(width):
-                        totals[np.uintp(blocks[j])] += weights[j] * running[j]
-                        running[j] = 0.0
-        return sums
+    def add_tiles(
+        rows: Array,
+        row_dots: Array,
+        weights: Array,
+        blocks: Array,
+        columns: Array,
+        column_dots: Array,
+        precision: float,
+        upper: bool,
+        products: Array,
+        x_plus_s: Array,
+        y_plus_t: Array,
+        sums: Array,
+    ) -> None:
+        for b in range(len(columns)):
+            yy, yt = column_dots[b, 0], column_dots[b, 1]
+            for a in range(b + 1 if upper else len(rows)):
+                _multiply(rows[a], columns[b], products, x_plus_s, y_plus_t)
+                share = 0.5 if upper and a == b else 1.0
+                for i in range(products.shape[1]):
+                    xx, xs = row_dots[a, 0, i], row_dots[a, 1, i] + rows.shape[2]
+                    weight, total = share * weights[a, i], sums[blocks[a, i], b]
+                    for j in range(len(total)):
+                        xy, st = products[0, i, j], products[1, i, j]
+                        q = argument(radial, xx, yy[j], xy) * precision
+                        own, cross = xs + yt[j], products[2, i, j] - xy - st
+                        phi = profile(q, parameters)
+                        total[j] += weight * stein(radial, phi, q, precision, st, own, cross)
 
     # Numba links cached code by name, and notices edits to this file alone. So each variant gets a
     # name of its own, and only our kernels, whose source is in that name, are kept on disk.
+    sources = [inspect.getsource(module) for module in (kernels, _elementary)]
+    variant = f"{profile.__qualname__} {parameters} {sources}"
+    add_tiles.__qualname__ = f"tiles_{hashlib.sha256(variant.encode()).hexdigest()[:16]}"
     built_in = profile.__module__ == kernels.__name__
-    variant = f"{profile.__qualname__} {parameters} {inspect.getsource(kernels)}"
-    strip_sums.__qualname__ = f"strip_{hashlib.sha256(variant.encode()).hexdigest()[:16]}"
-    options = {"nogil": True, "cache": built_in, "fastmath": True, "error_model": "numpy"}
-    side = numba.types.Tuple(
-        [numba.float64[:, ::1]] * 3 + [numba.float64[::1]] * 3 + [numba.intp[::1]]
+    signature = (
+        "(f8[:,:,:,::1], f8[:,:,::1], f8[:,::1], intp[:,::1], f8[:,:,:,::1], f8[:,:,::1], f8, b1, "
+        "f8[:,:,::1], f8[:,::1], f8[:,::1], f8[:,:,::1])"
     )
+    options = _OPTIONS | {"nogil": True, "cache": built_in, "no_cfunc_wrapper": True}
     try:
-        compiled = numba.njit((side, side, numba.float64, numba.boolean, numba.intp), **options)(
-            strip_sums
-        )
+        compiled = numba.njit(signature, **options)(add_tiles)
     except numba.TypingError as error:
         raise KSDError(
             f"Numba cannot compile {profile.__qualname__}. Make it a static method that returns φ, "

@@ -109,7 +109,7 @@ def spectrum(
     'scale'
     """
     space = Space.of(draws, scores, kernel, precondition)
-    x, n_elements = space.draws, space.draws.shape[1]
+    x, n_elements = space.draws[:], space.draws.shape[1]
     strata = special.ndtri((np.arange(N_NODES // 2) + 0.5) / (N_NODES // 2))
     half = np.random.default_rng(0).permuted(np.outer(strata, np.ones(n_elements)), axis=0)
     nodes = x.mean(axis=0) + np.vstack([half, -half]) * (

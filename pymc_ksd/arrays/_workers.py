@@ -1,29 +1,52 @@
-"""Where work runs: on this machine's cores, or on an executor that the caller gave."""
+"""Send work to an executor that the caller gave."""
 
 import contextlib
 import functools
 import threading
 import uuid
+import weakref
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 import cloudpickle
-import numba
-import scipy.linalg  # noqa: F401  (loads the BLAS that numba calls, so that it can be limited)
-from threadpoolctl import ThreadpoolController
 
+from pymc_ksd.arrays._blas import one_blas_thread
+from pymc_ksd.arrays._threads import Map, on_threads, runs
 from pymc_ksd.errors import KSDError
 
-Map = Callable[[Iterable[Any]], Iterator[Any]]
 KEPT_BY_WORKER = 3  # a model and the two passes over pairs
+MESSAGE_BYTES = 2**28
+PATIENCE = 600  # seconds
 
 _executor: ContextVar[Executor | None] = ContextVar("executor", default=None)
-# The BLAS thread limit is process-wide, so passes take turns to set and restore it.
-_one_pass_at_a_time = threading.Lock()
-_thread_pools = functools.cache(ThreadpoolController)
+_one_download_at_a_time = threading.Lock()
 _worker = threading.local()  # a compiled model is not safe to share between threads
+
+
+@dataclass(frozen=True)
+class _Parcel:
+    """A pickled function: the bytes themselves, or the Dask variables that hold them."""
+
+    parts: list[Any] = field(compare=False, repr=False)
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @classmethod
+    def of(cls, function: Callable[[Any], Any], executor: Executor) -> "_Parcel":
+        payload, library = cloudpickle.dumps(function), type(executor).__module__
+        if not library.startswith("distributed."):
+            return cls([payload])
+        from distributed import Variable
+
+        # The scheduler keeps it, so a worker fetches it once, whichever others are lost.
+        parcel = cls([])
+        for run in runs(len(payload), MESSAGE_BYTES):
+            parcel.parts.append(variable := Variable(client=vars(executor)["_client"]))
+            weakref.finalize(parcel, variable.delete)
+            variable.set(payload[run])
+        return parcel
 
 
 @contextlib.contextmanager
@@ -46,14 +69,10 @@ def on_executor(function: Callable[[Any], Any]) -> Map | None:
     executor = _executor.get()
     if executor is None:
         return None
-    payload = cloudpickle.dumps(function)
-    if client := getattr(executor, "_client", None):
-        # As a Dask task's result, it travels to each worker once, and is rebuilt if they are lost.
-        payload = client.submit(bytes, payload, pure=False)
-    key = uuid.uuid4().hex
+    parcel = _Parcel.of(function, executor)
 
     def spread(items: Iterable[Any]) -> Iterator[Any]:
-        futures = [executor.submit(_run, key, payload, item) for item in items]
+        futures = [executor.submit(_run, parcel, item) for item in items]
         try:
             for future in futures:
                 yield future.result()
@@ -66,21 +85,25 @@ def on_executor(function: Callable[[Any], Any]) -> Map | None:
 
 @contextlib.contextmanager
 def in_parallel(function: Callable[[Any], Any]) -> Iterator[Map]:
-    """Map over the executor, or else over a thread for each core. Ctrl-C drops waiting tasks."""
+    """Map over the executor, or else over this machine's cores."""
     if spread := on_executor(function):
         yield spread
-        return
-    with _one_pass_at_a_time, _thread_pools().limit(limits=1, user_api="blas"):
-        pool = ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS)
-        try:
-            yield functools.partial(pool.map, function)
-        finally:
-            pool.shutdown(cancel_futures=True)
+    else:
+        with on_threads(function) as spread:
+            yield spread
 
 
-def _run(key: str, payload: bytes, item: Any) -> Any:
-    functions = vars(_worker).setdefault("functions", {})
-    functions[key] = functions.pop(key, None) or cloudpickle.loads(payload)
-    if len(functions) > KEPT_BY_WORKER:
-        del functions[next(iter(functions))]
-    return functions[key](item)
+def _run(parcel: _Parcel, item: Any) -> Any:
+    opened = vars(_worker).setdefault("opened", functools.lru_cache(KEPT_BY_WORKER)(_open))
+    with one_blas_thread():
+        return opened(parcel)(item)
+
+
+def _open(parcel: _Parcel) -> Callable[[Any], Any]:
+    with _one_download_at_a_time:
+        return cloudpickle.loads(_download(parcel))
+
+
+@functools.lru_cache(KEPT_BY_WORKER)
+def _download(parcel: _Parcel) -> bytes:
+    return b"".join(p if isinstance(p, bytes) else p.get(PATIENCE) for p in parcel.parts)
