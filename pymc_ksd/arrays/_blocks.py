@@ -1,13 +1,15 @@
 """Cut chains into blocks that are nearly independent of each other."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from pymc_ksd.arrays._autocorrelation import longest_time
 from pymc_ksd.arrays._sample import Sample
-from pymc_ksd.arrays._types import Array
+from pymc_ksd.arrays._threads import by_rows
+from pymc_ksd.arrays._types import Array, Rows
 
 MIN_BLOCKS = 18  # with fewer, the sign test could pass draws that are plainly wrong
 MAX_BLOCKS = 256
@@ -78,6 +80,19 @@ class Blocks:
         """Mark the pairs of blocks that are neither the same nor neighbours in a chain."""
         index = np.arange(len(self))
         return (np.abs(index - index[:, None]) > 1) | (self.chain != self.chain[:, None])
+
+
+def block_totals(terms: Callable[[slice], Array], draws: Rows, block: Array) -> Array:
+    """Sum, over each block among `draws`, the rows that `terms` gives for a run of them."""
+
+    def partial_totals(run: slice) -> tuple[Array, Array]:
+        starts = np.flatnonzero(np.diff(block[run], prepend=-1))
+        return block[run][starts] - block[0], np.add.reduceat(terms(run), starts)
+
+    totals = np.zeros((block[-1] - block[0] + 1, *terms(slice(1)).shape[1:]))
+    for touched, part in by_rows(partial_totals, draws):
+        totals[touched] += part
+    return totals
 
 
 def _shortfall(sample: Sample, weights: Array, time: float) -> str:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_ksd.arrays._blocks import Blocks
+from pymc_ksd.arrays._blocks import Blocks, block_totals
 from pymc_ksd.arrays._layout import Layout
 from pymc_ksd.arrays._precondition import Preconditioner
 from pymc_ksd.arrays._sample import Sample, centre_and_spread
@@ -35,19 +35,14 @@ class Frame:
         """Sum each feature over each block among `rows`, to shape (block, feature, element)."""
         sd = layout.sd(self.covariance)
         x, s, weights = sample.draws[rows], sample.scores[rows], sample.weights[rows, None]
-        block = blocks.of_draw[rows] - blocks.of_draw[rows][0]
 
-        def partial_sums(run: slice) -> tuple[Array, Array]:
+        def powers(run: slice) -> Array:
             y = (layout.report(x[run]) - self.centre) / self.spread
             t = layout.report(self.covariance.times(s[run])) / sd
-            powers = _stein_powers(y, weights[run] * t, weights[run] * (sd / self.spread))
-            starts = np.flatnonzero(np.diff(block[run], prepend=-1))
-            parts = np.stack([np.add.reduceat(power, starts) for power in powers], axis=1)
-            return block[run][starts], _orthonormaliser() @ parts
+            slope = weights[run] * (sd / self.spread)
+            return np.stack(list(_stein_powers(y, weights[run] * t, slope)), axis=1)
 
-        sums = np.zeros((block[-1] + 1, N_FEATURES, len(sd)))
-        for touched, parts in by_rows(partial_sums, x):
-            sums[touched] += parts
+        sums = _orthonormaliser() @ block_totals(powers, x, blocks.of_draw[rows])
         # Features of narrow draws are steep; this keeps their size bounded as the draws collapse.
         sums[:, 1:] *= np.minimum(self.spread / sd, 1.0)
         return sums

@@ -1,6 +1,7 @@
 """Posterior means with control functionals: functions whose mean Stein's identity sets to zero."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,8 @@ import scipy.linalg
 import scipy.special
 from numpy.typing import ArrayLike
 
-from pymc_ksd.arrays._blocks import Blocks
+from pymc_ksd.arrays._blas import one_blas_thread
+from pymc_ksd.arrays._blocks import Blocks, block_totals
 from pymc_ksd.arrays._input import as_chains
 from pymc_ksd.arrays._pairs import Points, block_sums
 from pymc_ksd.arrays._sample import Sample
@@ -29,6 +31,7 @@ METHODS = {
 N_FOLDS = 5
 RIDGES = (1e-2, 1e-4)  # times the kernel's typical diagonal
 MAX_FITTED = 1000
+MAX_REGRESSED = 20_000
 MAX_TERMS = 600
 GAIN_NEEDED = 0.8  # a more complex method must cut the held-out variance to this share
 
@@ -50,6 +53,7 @@ class SteinMean:
     method: Array
 
 
+@one_blas_thread(spare_scipy=True)
 def stein_mean(
     values: ArrayLike,
     draws: ArrayLike,
@@ -92,18 +96,17 @@ def stein_mean(
         raise KSDError(f"Give finite values whose shape starts with {leading}, not {given.shape}.")
     shape, given = given.shape[len(leading) :], given.reshape(np.prod(leading), -1)
     sample = Sample.merge_repeats(x, s, given)
-    blocks = Blocks.cut(
-        sample, memories=2
-    )  # a standard error can do with shorter blocks than a test
+    blocks = Blocks.cut(sample, memories=2)  # an MCSE can do with shorter blocks than a test
     if reason := blocks.shortfall or blocks.imbalance:
         raise KSDError(f"There are too few effective draws for an MCSE. {reason} Draw more.")
     space = Space.of(sample.draws, sample.scores, kernel, True, sample.weights)
 
     mean, variance = np.zeros(given.shape[1]), np.full(given.shape[1], np.inf)
     chosen = np.full(given.shape[1], "", dtype=object)
-    for name, residuals in _held_out(given[sample.index], space, blocks, method):
-        estimate = sample.weights @ residuals
-        sums = np.add.reduceat(sample.weights[:, None] * (residuals - estimate), blocks.starts)
+    offset = sample.weights @ given[sample.index]
+    for name, sums in _held_out(given[sample.index] - offset, space, blocks, method):
+        estimate = sums.sum(axis=0)
+        sums -= np.outer(blocks.weights, estimate)
         # Residuals have long tails, so allow for one more block as bad as the worst.
         spread = ((sums**2).sum(axis=0) + (sums**2).max(axis=0)) * blocks.inflation
         # Folds that fit each other share their errors, which can double a close fit's variance.
@@ -112,43 +115,47 @@ def stein_mean(
         mean[better], variance[better], chosen[better] = estimate[better], spread[better], name
     if not chosen.all():
         raise KSDError(f"There are too few draws for method {method!r}. Use 'auto'.")
-    return SteinMean(mean.reshape(shape), np.sqrt(variance).reshape(shape), chosen.reshape(shape))
+    return SteinMean(*(v.reshape(shape) for v in (mean + offset, np.sqrt(variance), chosen)))
 
 
 def _held_out(
     values: Array, space: Space, blocks: Blocks, method: str
 ) -> Iterator[tuple[str, Array]]:
-    """Yield for each candidate the values less a control that was fitted to the other folds."""
-    fold = blocks.of_draw * N_FOLDS // len(blocks)
-    pool = np.linspace(0, len(values) - 1, min(len(values), MAX_FITTED * 5 // 4), dtype=int)
-    across = None
+    """Yield each candidate's block sums of the values, less a control fitted to the other folds."""
+    x, s, fold = space.draws, space.scores, np.arange(len(blocks)) * N_FOLDS // len(blocks)
+
+    def summed(rows: Callable[[slice], Array]) -> Array:
+        return block_totals(lambda run: space.weights[run, None] * rows(run), x, blocks.of_draw)
+
+    @functools.cache
+    def kernel_sums() -> tuple[Array, Array]:
+        nodes = Points.each_alone(x[pool], s[pool])
+        whole = Points(x, s, space.weights, blocks.of_draw)
+        return block_sums(space.kernel, nodes), block_sums(space.kernel, whole, nodes)
+
+    def control(ridge: float, index: int) -> Array:
+        used, tested = fold[blocks.of_draw[pool]] != index, fold == index
+        if not ridge:
+            return basis_sums[tested, 1:] @ _least_squares(basis[used], values[pool[used]])[1:]
+        gram, across = kernel_sums()
+        slopes, loads = fit_controls(values[pool[used]], basis[used], gram[used][:, used], ridge)
+        return basis_sums[tested, 1:] @ slopes[1:] + across[tested][:, used] @ loads
+
+    totals = summed(values.__getitem__)
     for name, (degree, with_kernel) in METHODS.items():
-        n_terms = scipy.special.comb(space.draws.shape[1] + degree, degree)
+        n_terms = scipy.special.comb(x.shape[1] + degree, degree)
         if method not in ("auto", name) or n_terms > min(MAX_TERMS, len(values) / 4):
             continue
-        basis = polynomial_controls(space.draws[:], space.scores[:], degree)
-        if with_kernel and across is None:
-            across = block_sums(
-                space.kernel,
-                space.each_alone(),
-                Points.each_alone(space.draws[pool], space.scores[pool]),
-            )
+        count = min(len(values), MAX_FITTED * 5 // 4 if with_kernel else MAX_REGRESSED)
+        pool = np.linspace(0, len(values) - 1, count, dtype=int)
+        basis = polynomial_controls(x[pool], s[pool], degree)
+        basis_sums = summed(lambda run, degree=degree: polynomial_controls(x[run], s[run], degree))
         for ridge in RIDGES if with_kernel else (0.0,):
-            residuals = values.copy()
-            for tested in (fold == index for index in range(N_FOLDS)):
-                if across is not None and with_kernel:
-                    used = ~tested[pool]
-                    fitted = pool[used]
-                    slopes, loads = fit_controls(
-                        values[fitted], basis[fitted], across[fitted][:, used], ridge
-                    )
-                    residuals[tested] -= across[tested][:, used] @ loads
-                else:
-                    slopes = scipy.linalg.lstsq(
-                        basis[~tested], values[~tested], lapack_driver="gelsy"
-                    )[0]
-                residuals[tested] -= basis[tested, 1:] @ slopes[1:]
-            yield name, residuals
+            yield name, totals - np.vstack([control(ridge, index) for index in range(N_FOLDS)])
+
+
+def _least_squares(basis: Array, values: Array) -> Array:
+    return scipy.linalg.lstsq(basis, values, lapack_driver="gelsy", check_finite=False)[0]
 
 
 def polynomial_controls(x: Array, s: Array, degree: int) -> Array:
@@ -165,5 +172,5 @@ def fit_controls(values: Array, basis: Array, gram: Array, ridge: float) -> tupl
     noisy = gram + ridge * np.median(gram.diagonal()) * np.eye(len(gram))
     root = scipy.linalg.cholesky(noisy, lower=True)
     basis, values = (scipy.linalg.solve_triangular(root, v, lower=True) for v in (basis, values))
-    slopes = scipy.linalg.lstsq(basis, values, lapack_driver="gelsy")[0]
+    slopes = _least_squares(basis, values)
     return slopes, scipy.linalg.solve_triangular(root.T, values - basis @ slopes)

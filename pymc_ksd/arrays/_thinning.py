@@ -1,18 +1,17 @@
 """Improve a sample by choosing or weighting its draws."""
 
 import numpy as np
-import scipy  # loads each submodule on first use
 from numpy.typing import ArrayLike
 
 from pymc_ksd.arrays._input import as_count, one_per_draw
 from pymc_ksd.arrays._pairs import Pairs, own_terms
+from pymc_ksd.arrays._simplex import least_on_simplex
 from pymc_ksd.arrays._space import Space
 from pymc_ksd.arrays._types import Array
 from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Kernel
 
 ROW_TILE = 192  # with one row at a time, wider tiles save calls to BLAS
-RIDGES = 10.0 ** -np.arange(1, 10, 0.5)
 
 
 def stein_thin(
@@ -102,52 +101,4 @@ def stein_weights(
     1.0
     """
     gram = Space.of(draws, scores, kernel, precondition).gram("stein_weights")
-    return _least_quadratic(gram).reshape(np.shape(draws)[:-1])
-
-
-def _least_quadratic(gram: Array) -> Array:
-    """Minimise wᵀKw on the simplex. Up to scale, that is min ½vᵀKv − Σv over v ≥ 0."""
-    scale = 1 / np.sqrt(gram.diagonal())
-    gram *= scale
-    gram *= scale[:, None]
-
-    def objective(v: Array) -> tuple[float, Array]:
-        product = scipy.linalg.blas.dsymv(1.0, gram.T, v)
-        return v @ (product / 2 - scale), product - scale
-
-    start = _near_optimum(gram, scale)
-    options = {"maxiter": 500, "ftol": 1e-6, "gtol": 0}
-    bounds = scipy.optimize.Bounds(0, np.inf)
-    weights = (
-        scale
-        * scipy.optimize.minimize(objective, start, jac=True, bounds=bounds, options=options).x
-    )
-    return weights / weights.sum()
-
-
-def _near_optimum(gram: Array, target: Array) -> Array:
-    """Guess which weights are zero, under a shrinking ridge, and solve for the others.
-
-    From a cold start, L-BFGS-B needs thousands of steps where elements are few.
-    """
-    free, best = np.ones(len(gram), dtype=bool), (0.0, target)
-    for ridge in RIDGES:
-        for _ in range(3):
-            matrix = gram[np.ix_(free, free)]
-            matrix.flat[:: len(matrix) + 1] += ridge
-            factor = scipy.linalg.cho_factor(matrix.T, overwrite_a=True, check_finite=False)
-            v = np.zeros(len(gram))
-            v[free] = scipy.linalg.cho_solve(factor, target[free], check_finite=False)
-            wrong = np.where(free, v < 0, gram @ v < target * (1 - 1e-6))
-            free ^= wrong
-            if wrong.sum() < len(gram) / 200:
-                break
-        v = v.clip(0)
-        multiple = float(v @ target / (v @ gram @ v))
-        gain = multiple * float(v @ target)
-        settled = best[0] < gain < 1.002 * best[0]
-        if gain > best[0]:
-            best = gain, multiple * v
-        if settled or not free.any():
-            break
-    return best[1]
+    return least_on_simplex(gram).reshape(np.shape(draws)[:-1])

@@ -65,6 +65,8 @@ def by_rows(function: Callable[[slice], T], array: Rows) -> Iterator[T]:
 
 def gathered(rows: Rows) -> Array:
     """Compute every row, with no other array of that size on the way."""
+    if isinstance(rows, np.ndarray):
+        return rows
     whole = np.empty(rows.shape)
     list(by_rows(lambda run: np.copyto(whole[run], rows[run]), rows))
     return whole

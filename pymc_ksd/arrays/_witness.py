@@ -11,16 +11,18 @@ import scipy.linalg
 from numpy.typing import ArrayLike
 from scipy import special
 
-from pymc_ksd.arrays._pairs import precision_of, row_dots
+from pymc_ksd.arrays._blas import one_blas_thread
+from pymc_ksd.arrays._pairs import MOST_WORK, precision_of, row_dots
 from pymc_ksd.arrays._space import Space
+from pymc_ksd.arrays._threads import gathered, on_threads, runs
 from pymc_ksd.arrays._tiles import argument
 from pymc_ksd.arrays._types import Array
 from pymc_ksd.errors import KSDError
-from pymc_ksd.kernels import Kernel, Radial
+from pymc_ksd.kernels import Basic, Kernel, Radial
 
 KINDS = ("location", "scale", "skew", "tails", "finer")
 N_NODES = 1500
-PAIRS_AT_ONCE = 250_000
+SIDE = 512  # a quarter of its square fits in a cache
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ def witness(
     return space.covariance.colour(whitened).reshape(given.shape)
 
 
+@one_blas_thread(spare_scipy=True)
 def spectrum(
     draws: ArrayLike, scores: ArrayLike, *, kernel: Kernel | None = None, precondition: bool = True
 ) -> Spectrum:
@@ -109,7 +112,7 @@ def spectrum(
     'scale'
     """
     space = Space.of(draws, scores, kernel, precondition)
-    x, n_elements = space.draws[:], space.draws.shape[1]
+    x, n_elements = gathered(space.draws), space.draws.shape[1]
     strata = special.ndtri((np.arange(N_NODES // 2) + 0.5) / (N_NODES // 2))
     half = np.random.default_rng(0).permuted(np.outer(strata, np.ones(n_elements)), axis=0)
     nodes = x.mean(axis=0) + np.vstack([half, -half]) * (
@@ -117,9 +120,8 @@ def spectrum(
     )
     counts = [math.comb(n_elements + degree, degree) for degree in range(len(KINDS) - 1)]
     count = min(counts[-1], N_NODES // 3)
-    eigenvalues, vectors = scipy.linalg.eigh(
-        _profile(space.kernel, nodes, nodes)[0], subset_by_index=(N_NODES - count, N_NODES - 1)
-    )
+    gram = sum(weight * _profile(basic, nodes, nodes)[0] for weight, basic in space.kernel.terms)
+    eigenvalues, vectors = scipy.linalg.eigh(gram, subset_by_index=(N_NODES - count, N_NODES - 1))
     kept = np.flatnonzero(eigenvalues > 1e-10 * eigenvalues[-1])[::-1]
     orthonormal = vectors[:, kept] / np.sqrt(eigenvalues[kept])
 
@@ -133,24 +135,32 @@ def spectrum(
 
 
 def _witness(space: Space, y: Array) -> Array:
-    total = np.zeros(y.shape)
-    step = max(PAIRS_AT_ONCE // max(len(y), 1), 1)
-    for start in range(0, len(space.draws), step):
-        x, s, w = (v[start : start + step] for v in (space.draws, space.scores, space.weights))
-        value, along_x, along_y = _profile(space.kernel, y, x)
-        total += (value * w) @ s + (along_x * w) @ x + (along_y @ w)[:, None] * y
-    return total
+    x, s = gathered(space.draws), gathered(space.scores)
+
+    def at(run: slice) -> Array:
+        total = np.zeros(y[run].shape)
+        for rows in runs(len(x), SIDE):
+            for weight, basic in space.kernel.terms:
+                w = weight * space.weights[rows]
+                value, slope = _profile(basic, y[run], x[rows])
+                total += (value * w) @ s[rows]
+                # ∇ₓk is 2φ′(x − y)/ℓ² for a radial kernel, and φ′y/ℓ² for the others.
+                pull = (slope @ w)[:, None] * y[run]
+                if isinstance(basic, Radial):
+                    pull = 2 * ((slope * w) @ x[rows] - pull)
+                total += precision_of(basic) * pull
+        return total
+
+    rows_at_once = int(np.clip(MOST_WORK / x.size, 1, SIDE // 4))
+    with on_threads(at) as spread:
+        return np.vstack([y[:0], *spread(runs(len(y), rows_at_once))])
 
 
-def _profile(kernel: Kernel, y: Array, x: Array) -> Array:
-    """Return k, a and b for each pair of a y and an x, where ∇ₓk = a x + b y."""
-    parts = np.zeros((3, len(y), len(x)))
-    for weight, basic in kernel.terms:
-        radial, precision = isinstance(basic, Radial), precision_of(basic)
-        u, v = (y - y[0], x - y[0]) if radial and len(y) else (y, x)
-        q = argument(radial, row_dots(u, u)[:, None], row_dots(v, v), u @ v.T) * precision
-        value, slope, _ = basic.profile(q, basic.parameters)
-        parts[0] += weight * value
-        parts[1] += weight * precision * slope * (2 if radial else 0)
-        parts[2] += weight * precision * slope * (-2 if radial else 1)
-    return parts
+def _profile(kernel: Basic, y: Array, x: Array) -> tuple[Array, Array]:
+    """Return φ and φ′ for each pair of a y and an x."""
+    radial = isinstance(kernel, Radial)
+    u, v = (y - y[0], x - y[0]) if radial else (y, x)
+    q = argument(radial, row_dots(u, u)[:, None], row_dots(v, v), u @ v.T)
+    q *= precision_of(kernel)
+    value, slope, _ = kernel.profile(q, kernel.parameters)
+    return value, np.broadcast_to(slope, q.shape)
