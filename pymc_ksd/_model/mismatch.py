@@ -13,6 +13,7 @@ from pymc_ksd._model.scored import Scored
 from pymc_ksd._model.structure import density_inputs, is_continuous, labels_of
 from pymc_ksd._trace.containers import Trace, get_group
 from pymc_ksd._trace.labels import SAMPLE_DIMS, aligned, at_same_draws
+from pymc_ksd.arrays._rows import by_rows
 from pymc_ksd.arrays._types import Array
 from pymc_ksd.errors import TraceMismatchError
 
@@ -84,8 +85,9 @@ class StoredLogp:
 
     def require_match(self, scored: Scored) -> None:
         """Raise unless it equals the model's, up to a constant and NumPyro's sign."""
-        logp, scores = scored.logp, scored.scores
-        size = np.abs(logp) + np.einsum("ij,ij->i", np.abs(scores), np.abs(scored.draws) + 1)
+        logp, x, s = scored.logp, scored.draws, scored.scores
+        slopes = by_rows(lambda run: (np.abs(s[run]) * (np.abs(x[run]) + 1)).sum(axis=1), x)
+        size = np.abs(logp) + np.concatenate(list(slopes))
         tolerance = 1e-4 + 8 * max(self.epsilon, scored.density.epsilon) * np.median(size)
         error = min(_spread(logp - self.values), _spread(logp + self.values))
         if error > tolerance and not self._taken_midway(scored, tolerance):

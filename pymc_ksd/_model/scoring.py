@@ -21,6 +21,7 @@ from pymc_ksd._model.unconstrain import constrain, refuse, unconstrain, value_va
 from pymc_ksd._trace.containers import Trace, get_group
 from pymc_ksd._trace.labels import by_chain_and_draw
 from pymc_ksd.arrays._input import MAX_MAGNITUDE
+from pymc_ksd.arrays._rows import each_row
 from pymc_ksd.arrays._types import Array, Track
 from pymc_ksd.errors import KSDError, TraceMismatchError
 
@@ -169,8 +170,11 @@ def _require_finite(
             "the sampler is not at fault: use a milder prior."
             + (cause if density.last_error else ""),
         )
+    largest = [
+        each_row(lambda rows: np.abs(rows).max(axis=1, initial=0), v) for v in (scores, points)
+    ]
     refuse(
-        ~(np.abs(scores) < MAX_MAGNITUDE) | ~(np.abs(points) < MAX_MAGNITUDE),
+        ~(np.maximum(*largest) < MAX_MAGNITUDE),
         posterior,
         "The score is NaN or overflows",
         "If the fit diverged, fit again. Otherwise look in the model for a gradient that is "

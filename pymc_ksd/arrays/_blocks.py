@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_ksd.arrays._autocorrelation import longest_time
+from pymc_ksd.arrays._rows import Rows, by_rows
 from pymc_ksd.arrays._sample import Sample
-from pymc_ksd.arrays._threads import by_rows
-from pymc_ksd.arrays._types import Array, Rows
+from pymc_ksd.arrays._types import Array
 
 MIN_BLOCKS = 18  # with fewer, the sign test could pass draws that are plainly wrong
 MAX_BLOCKS = 256

@@ -15,7 +15,7 @@ from pymc_ksd.arrays._families import SHARES, element_families, strongest
 from pymc_ksd.arrays._funnels import find_funnels, funnel_family
 from pymc_ksd.arrays._joint import Joint
 from pymc_ksd.arrays._layout import Layout
-from pymc_ksd.arrays._modes import find_clusters, weigh_modes
+from pymc_ksd.arrays._modes import Home, find_clusters, weigh_modes
 from pymc_ksd.arrays._moves import Walkers
 from pymc_ksd.arrays._precondition import Preconditioner
 from pymc_ksd.arrays._regions import Mode, chance_of_missing, list_modes
@@ -189,19 +189,18 @@ class Check:
             found := weigh_modes(clusters, sample, logp, self.blocks, self._signs)
         ):
             shares, self._families["modes"] = found
-        small = sample.draws.shape[1] <= _search.MAX_COLUMNS
-        if (
-            target.log_density
-            and target.starts
+        searchable = (
+            sample.draws.shape[1] <= _search.MAX_COLUMNS
             and target.search_budget >= _search.MIN_BUDGET
-            and small
-        ):
-            search = _search.Search(
-                sample, logp, clusters, target.log_density, target.search_budget
-            )
+        )
+        if shares is None and not searchable:
+            return
+        homes = [Home.fit(sample, logp, rows) for rows in clusters]
+        if searchable and target.log_density and target.starts:
+            best_draw, self.search_budget = sample.draws[logp.argmax()], target.search_budget
+            search = _search.Search(homes, best_draw, target.log_density, self.search_budget)
             peaks = search.peaks(target.starts(self._rng), self._rng)
-            self.search_budget = target.search_budget
-        self.modes = list_modes(sample, logp, target.layout, clusters, shares, peaks)
+        self.modes = list_modes(sample, target.layout, homes, shares, peaks)
         self._chance_of_missing = chance_of_missing(self.modes, self.blocks)
 
     def _examine_discrete(self, discrete: Discrete) -> None:

@@ -14,8 +14,8 @@ import numpy as np
 from pymc_ksd.arrays._blocks import Blocks, block_totals
 from pymc_ksd.arrays._layout import Layout
 from pymc_ksd.arrays._precondition import Preconditioner
+from pymc_ksd.arrays._rows import Mapped, by_rows, taken
 from pymc_ksd.arrays._sample import Sample, centre_and_spread
-from pymc_ksd.arrays._threads import by_rows
 from pymc_ksd.arrays._types import Array
 
 Linear = Callable[[Array], Array]
@@ -34,7 +34,8 @@ class Frame:
     def sums(self, sample: Sample, rows: slice, blocks: Blocks, layout: Layout) -> Array:
         """Sum each feature over each block among `rows`, to shape (block, feature, element)."""
         sd = layout.sd(self.covariance)
-        x, s, weights = sample.draws[rows], sample.scores[rows], sample.weights[rows, None]
+        x, s = taken(sample.draws, rows), taken(sample.scores, rows)
+        weights = sample.weights[rows, None]
 
         def powers(run: slice) -> Array:
             y = (layout.report(x[run]) - self.centre) / self.spread
@@ -57,9 +58,9 @@ def feature_sums(sample: Sample, blocks: Blocks, layout: Layout) -> Array:
         return np.full((1, N_FEATURES, layout.elements[-1].stop), np.nan)
     halves = []
     for tested, fitted in blocks.halves:
-        x = sample.draws[fitted]
-        covariance = Preconditioner.fit(x, sample.scores[fitted], sample.weights[fitted])
-        frame = Frame(covariance, *centre_and_spread(layout.report(x)))
+        x, s = taken(sample.draws, fitted), taken(sample.scores, fitted)
+        covariance = Preconditioner.fit(x, s, sample.weights[fitted])
+        frame = Frame(covariance, *centre_and_spread(Mapped(layout.report, x)))
         halves.append(frame.sums(sample, tested, blocks, layout))
     return np.concatenate(halves)
 
@@ -97,7 +98,7 @@ class Moments:
     @classmethod
     def of(cls, sample: Sample, to_y: Linear, to_t: Linear) -> "Moments":
         """Take them for linear maps of the draws and of the scores."""
-        mean_x, mean_s = sample.weights @ sample.draws, sample.weights @ sample.scores
+        mean_x, mean_s = sample.mean(sample.draws), sample.mean(sample.scores)
 
         def sums(run: slice) -> Array:
             y, t = to_y(sample.draws[run] - mean_x), to_t(sample.scores[run] - mean_s)

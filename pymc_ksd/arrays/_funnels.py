@@ -12,8 +12,10 @@ import scipy.linalg
 from scipy import special
 
 from pymc_ksd.arrays._blocks import Blocks
+from pymc_ksd.arrays._rows import Taken, each_row, taken
 from pymc_ksd.arrays._sample import Sample, centre_and_spread
 from pymc_ksd.arrays._signs import Family, mean_family
+from pymc_ksd.arrays._threads import in_pieces
 from pymc_ksd.arrays._types import Array
 
 MAX_FUNNELS = 4
@@ -79,15 +81,21 @@ class Funnel:
         return Flow(columns, centre, scale, generator)
 
 
-def find_funnels(draws: Array, scores: Array, candidates: Array, most_scaled: int) -> list[Funnel]:
+def find_funnels(
+    draws: Array | Taken, scores: Array | Taken, candidates: Array, most_scaled: int
+) -> list[Funnel]:
     """Find columns that govern the size of other columns' scores."""
     rows = slice(None, None, max(len(draws) // 1000, 1))
-    draws, scores = draws[rows], scores[rows]
-    centre, spread = centre_and_spread(scores)
-    sizes = np.log(np.abs(scores - centre) / spread + 0.05)
-    correlation = -_unit(draws[:, candidates]).T @ _unit(sizes)
+    scales = _unit(each_row(lambda part: part[:, candidates], taken(draws, rows)))
+
+    def with_sizes(columns: slice) -> Array:
+        some = scores[rows, columns]
+        centre, spread = centre_and_spread(some)
+        return -scales.T @ _unit(np.log(np.abs(some - centre) / spread + 0.05))
+
+    correlation = np.hstack(list(in_pieces(with_sizes, scores.shape[1], len(scales))))
     correlation[np.arange(len(candidates)), candidates] = 0
-    threshold = max(MIN_CORRELATION, 5 / np.sqrt(len(scores)))
+    threshold = max(MIN_CORRELATION, 5 / np.sqrt(len(scales)))
     strength = (correlation * (np.abs(correlation) > threshold)).sum(axis=1)
     funnels = []
     for row in np.argsort(-np.abs(strength))[:MAX_FUNNELS]:
@@ -108,7 +116,9 @@ def funnel_family(funnels: list[Funnel], sample: Sample, blocks: Blocks, signs: 
 
 
 def _feature_sums(funnel: Funnel, sample: Sample, blocks: Blocks) -> Array:
-    x, s = sample.draws, sample.scores
+    columns = np.append(funnel.scaled, funnel.column)
+    x, s = (each_row(lambda rows: rows[:, columns], v) for v in (sample.draws, sample.scores))
+    funnel = Funnel(len(funnel.scaled), funnel.side, np.arange(len(funnel.scaled)))
     halves = [
         funnel.flow(x, s, fitted).stein(x[tested], s[tested]) for tested, fitted in blocks.halves
     ]

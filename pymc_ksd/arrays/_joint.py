@@ -8,9 +8,9 @@ from pymc_ksd.arrays._blocks import Blocks
 from pymc_ksd.arrays._elements import Moments
 from pymc_ksd.arrays._pairs import Points, block_sums, own_terms, row_dots
 from pymc_ksd.arrays._precondition import Preconditioner
+from pymc_ksd.arrays._rows import Mapped, each_row
 from pymc_ksd.arrays._sample import Sample
-from pymc_ksd.arrays._threads import by_rows
-from pymc_ksd.arrays._types import Array, Mapped, Track
+from pymc_ksd.arrays._types import Array, Track
 from pymc_ksd.kernels import IMQ, Kernel
 
 MAX_EXACT = 20_000
@@ -35,7 +35,7 @@ class Joint:
         kernel: Kernel,
         track: Track,
     ) -> "Joint":
-        points = _whitened(sample, blocks, covariance, sample.weights @ sample.draws)
+        points = _whitened(sample, blocks, covariance, sample.mean(sample.draws))
         kernel, n_columns = kernel.fitted(points.draws), sample.draws.shape[1]
         moments = Moments.of(sample, covariance.whiten_draws, covariance.whiten_scores)
         local_sums = _local_sums(points, moments, track) if n_columns <= MAX_LOCAL_COLUMNS else None
@@ -69,7 +69,7 @@ def _local_sums(points: Points, moments: Moments, track: Track) -> Array:
     size[size == 0] = 1
     x = Mapped(lambda rows: rows * size, points.draws)
     s = Mapped(lambda rows: rows / size, points.scores)
-    squares = np.concatenate(list(by_rows(lambda run: row_dots(*[x[run]] * 2), x)))
+    squares = each_row(lambda rows: row_dots(rows, rows), x)
     # Close to a Gaussian kernel with ℓ² = the typical square / 3, and much cheaper.
     kernel = IMQ(np.sqrt(16 / 3 * (np.median(squares) or 1.0)), beta=-8)
     return _pair_sums(kernel, points._replace(draws=x, scores=s), track)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from pymc_ksd.arrays._blas import one_blas_thread
 from pymc_ksd.arrays._blocks import Blocks, block_totals
-from pymc_ksd.arrays._input import as_chains
+from pymc_ksd.arrays._input import as_chains, as_kernel
 from pymc_ksd.arrays._pairs import Points, block_sums
 from pymc_ksd.arrays._sample import Sample
 from pymc_ksd.arrays._space import Space
@@ -30,8 +30,8 @@ METHODS = {
 }
 N_FOLDS = 5
 RIDGES = (1e-2, 1e-4)  # times the kernel's typical diagonal
-MAX_FITTED = 1000
-MAX_REGRESSED = 20_000
+MAX_NODES = 1250  # draws that a kernel fit chooses from
+MAX_REGRESSED = 20_000  # the same for a polynomial fit
 MAX_TERMS = 600
 GAIN_NEEDED = 0.8  # a more complex method must cut the held-out variance to this share
 
@@ -99,12 +99,12 @@ def stein_mean(
     blocks = Blocks.cut(sample, memories=2)  # an MCSE can do with shorter blocks than a test
     if reason := blocks.shortfall or blocks.imbalance:
         raise KSDError(f"There are too few effective draws for an MCSE. {reason} Draw more.")
-    space = Space.of(sample.draws, sample.scores, kernel, True, sample.weights)
+    space = Space.of_rows(sample.draws, sample.scores, sample.weights, as_kernel(kernel), True)
 
     mean, variance = np.zeros(given.shape[1]), np.full(given.shape[1], np.inf)
     chosen = np.full(given.shape[1], "", dtype=object)
     offset = sample.weights @ given[sample.index]
-    for name, sums in _held_out(given[sample.index] - offset, space, blocks, method):
+    for name, sums in _Folds(given[sample.index] - offset, space, blocks).held_out(method):
         estimate = sums.sum(axis=0)
         sums -= np.outer(blocks.weights, estimate)
         # Residuals have long tails, so allow for one more block as bad as the worst.
@@ -118,40 +118,57 @@ def stein_mean(
     return SteinMean(*(v.reshape(shape) for v in (mean + offset, np.sqrt(variance), chosen)))
 
 
-def _held_out(
-    values: Array, space: Space, blocks: Blocks, method: str
-) -> Iterator[tuple[str, Array]]:
-    """Yield each candidate's block sums of the values, less a control fitted to the other folds."""
-    x, s, fold = space.draws, space.scores, np.arange(len(blocks)) * N_FOLDS // len(blocks)
+@dataclass(frozen=True)
+class _Folds:
+    """Fits controls to the values, each fold of blocks from the other folds."""
 
-    def summed(rows: Callable[[slice], Array]) -> Array:
-        return block_totals(lambda run: space.weights[run, None] * rows(run), x, blocks.of_draw)
+    values: Array
+    space: Space
+    blocks: Blocks
 
-    @functools.cache
-    def kernel_sums() -> tuple[Array, Array]:
-        nodes = Points.each_alone(x[pool], s[pool])
-        whole = Points(x, s, space.weights, blocks.of_draw)
+    def held_out(self, method: str) -> Iterator[tuple[str, Array]]:
+        """Yield each candidate's block sums of the values less their control."""
+        totals = self._sums(self.values.__getitem__)
+        for name, (degree, with_kernel) in METHODS.items():
+            n_terms = scipy.special.comb(self.space.draws.shape[1] + degree, degree)
+            if method not in ("auto", name) or n_terms > min(MAX_TERMS, len(self.values) / 4):
+                continue
+            polynomials = functools.partial(self._polynomials, degree)
+            pool = self._pool(MAX_NODES if with_kernel else MAX_REGRESSED)
+            basis, sums = polynomials(pool), self._sums(polynomials)
+            for ridge in RIDGES if with_kernel else (0.0,):
+                yield name, totals - np.vstack(list(self._controls(pool, basis, sums, ridge)))
+
+    def _controls(self, pool: Array, basis: Array, sums: Array, ridge: float) -> Iterator[Array]:
+        """Yield each fold's block sums of its control. With no ridge there is no kernel part."""
+        fold = np.arange(len(self.blocks)) * N_FOLDS // len(self.blocks)
+        for index in range(N_FOLDS):
+            tested, used = fold == index, fold[self.blocks.of_draw[pool]] != index
+            values = self.values[pool[used]]
+            if ridge:
+                gram, across = self._kernel_sums
+                slopes, loads = fit_controls(values, basis[used], gram[used][:, used], ridge)
+                yield sums[tested, 1:] @ slopes[1:] + across[tested][:, used] @ loads
+            else:
+                yield sums[tested, 1:] @ _least_squares(basis[used], values)[1:]
+
+    @functools.cached_property
+    def _kernel_sums(self) -> tuple[Array, Array]:
+        """The Stein kernel among the nodes, and its block sums against each of them."""
+        space, pool = self.space, self._pool(MAX_NODES)
+        nodes = Points.each_alone(space.draws[pool], space.scores[pool])
+        whole = Points(space.draws, space.scores, space.weights, self.blocks.of_draw)
         return block_sums(space.kernel, nodes), block_sums(space.kernel, whole, nodes)
 
-    def control(ridge: float, index: int) -> Array:
-        used, tested = fold[blocks.of_draw[pool]] != index, fold == index
-        if not ridge:
-            return basis_sums[tested, 1:] @ _least_squares(basis[used], values[pool[used]])[1:]
-        gram, across = kernel_sums()
-        slopes, loads = fit_controls(values[pool[used]], basis[used], gram[used][:, used], ridge)
-        return basis_sums[tested, 1:] @ slopes[1:] + across[tested][:, used] @ loads
+    def _pool(self, most: int) -> Array:
+        return np.linspace(0, len(self.values) - 1, min(len(self.values), most), dtype=int)
 
-    totals = summed(values.__getitem__)
-    for name, (degree, with_kernel) in METHODS.items():
-        n_terms = scipy.special.comb(x.shape[1] + degree, degree)
-        if method not in ("auto", name) or n_terms > min(MAX_TERMS, len(values) / 4):
-            continue
-        count = min(len(values), MAX_FITTED * 5 // 4 if with_kernel else MAX_REGRESSED)
-        pool = np.linspace(0, len(values) - 1, count, dtype=int)
-        basis = polynomial_controls(x[pool], s[pool], degree)
-        basis_sums = summed(lambda run, degree=degree: polynomial_controls(x[run], s[run], degree))
-        for ridge in RIDGES if with_kernel else (0.0,):
-            yield name, totals - np.vstack([control(ridge, index) for index in range(N_FOLDS)])
+    def _polynomials(self, degree: int, rows: Array | slice) -> Array:
+        return polynomial_controls(self.space.draws[rows], self.space.scores[rows], degree)
+
+    def _sums(self, terms: Callable[[slice], Array]) -> Array:
+        weights, block = self.space.weights[:, None], self.blocks.of_draw
+        return block_totals(lambda run: weights[run] * terms(run), self.space.draws, block)
 
 
 def _least_squares(basis: Array, values: Array) -> Array:

@@ -11,6 +11,7 @@ import scipy  # loads each submodule on first use
 
 from pymc_ksd.arrays._blocks import Blocks
 from pymc_ksd.arrays._precondition import Preconditioner
+from pymc_ksd.arrays._rows import Rows, by_rows, each_row, gathered, taken, weighted_sum
 from pymc_ksd.arrays._sample import Sample
 from pymc_ksd.arrays._signs import Family, mean_family
 from pymc_ksd.arrays._types import Array
@@ -33,9 +34,9 @@ class Ellipsoid:
 
     @classmethod
     def fit(cls, sample: Sample, rows: Array) -> "Ellipsoid":
-        x, s, weights = sample.draws[rows], sample.scores[rows], sample.weights[rows]
+        x, s, weights = taken(sample.draws, rows), taken(sample.scores, rows), sample.weights[rows]
         covariance = Preconditioner.fit(x, s, weights)
-        mean_x, mean_s = (np.average(v, 0, weights) for v in (x, s))
+        mean_x, mean_s = (weighted_sum(weights / weights.sum(), v) for v in (x, s))
         return cls(mean_x + covariance.times(mean_s[None])[0], covariance)
 
     def squared_radius(self, points: Array) -> Array:
@@ -44,6 +45,29 @@ class Ellipsoid:
     @property
     def log_volume(self) -> float:
         return len(self.centre) * np.log(2 * np.pi) / 2 + self.covariance.log_determinant / 2
+
+
+@dataclass(frozen=True)
+class Home:
+    """A cluster of draws, the Gaussian that matches the target there, and its unnormalised mass."""
+
+    rows: Array
+    ellipsoid: Ellipsoid
+    log_mass: float
+
+    @classmethod
+    def fit(cls, sample: Sample, logp: Array, rows: Array) -> "Home":
+        """Err high on the mass, so that other modes are not overrated."""
+        ellipsoid, x = Ellipsoid.fit(sample, rows), taken(sample.draws, rows)
+        shares = sample.weights[rows] / sample.weights[rows].sum()
+        mean = weighted_sum(shares, x)
+        covariance = sum(by_rows(lambda run: (x[run] - mean).T * shares[run] @ (x[run] - mean), x))
+        # No distribution has more entropy than a Gaussian; narrow draws need the target's own.
+        entropy = np.linalg.slogdet(2 * np.pi * np.e * covariance)[1] / 2
+        radius = shares @ each_row(ellipsoid.squared_radius, x)
+        return cls(
+            rows, ellipsoid, shares @ logp[rows] + max(entropy, ellipsoid.log_volume + radius / 2)
+        )
 
 
 def find_clusters(sample: Sample) -> list[Array]:
@@ -55,7 +79,7 @@ def find_clusters(sample: Sample) -> list[Array]:
         room = (
             len(waiting) + len(clusters) + 2 <= MAX_MODES and sample.draws.shape[1] <= MAX_COLUMNS
         )
-        side = _split(sample.draws[rows], sample.scores[rows]) if room else None
+        side = _split(taken(sample.draws, rows), taken(sample.scores, rows)) if room else None
         if side is None:
             clusters.append(rows)
         else:
@@ -63,11 +87,12 @@ def find_clusters(sample: Sample) -> list[Array]:
     return sorted(clusters, key=len, reverse=True)
 
 
-def _split(draws: Array, scores: Array) -> Array | None:
+def _split(draws: Rows, scores: Rows) -> Array | None:
     if len(draws) < 2 * MIN_DRAWS:
         return None
     # Across modes, draws spread further than their scores imply.
-    x = Preconditioner.fit(draws, scores).whiten_draws(draws - draws.mean(axis=0))
+    centre = weighted_sum(np.full(len(draws), 1 / len(draws)), draws)
+    x = gathered(Preconditioner.fit(draws, scores).whitened(draws, scores, centre)[0])
     variances, directions = np.linalg.eigh(x.T @ x / len(x))
     deepest, side = MAX_VALLEY, None
     for direction in directions.T[variances > MIN_EXCESS][-3:]:
@@ -98,7 +123,7 @@ def weigh_modes(
             if len(fitted) < MIN_DRAWS / 4:
                 return None
             ellipsoid = Ellipsoid.fit(sample, fitted)
-            radius = ellipsoid.squared_radius(sample.draws)
+            radius = each_row(ellipsoid.squared_radius, sample.draws)
             inside = tested & (radius < boundary)
             log_ratios[inside, index] = -radius[inside] / 2 - ellipsoid.log_volume - logp[inside]
             own = log_ratios[rows[inside[rows]], index]

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_ksd.arrays._blas import one_blas_thread
-from pymc_ksd.arrays._threads import by_rows, in_pieces, n_threads, on_threads, runs
+from pymc_ksd.arrays._rows import Rows, by_rows
+from pymc_ksd.arrays._threads import in_pieces, n_threads, on_threads, runs
 from pymc_ksd.arrays._tiles import (
     TILE,
     Tiles,
@@ -20,7 +21,7 @@ from pymc_ksd.arrays._tiles import (
     stein,
     tile_sums,
 )
-from pymc_ksd.arrays._types import Array, Rows, Track, silently
+from pymc_ksd.arrays._types import Array, Track, silently
 from pymc_ksd.arrays._workers import in_parallel
 from pymc_ksd.kernels import Basic, Kernel, Radial
 

@@ -11,8 +11,8 @@ import numpy as np
 import scipy.linalg
 
 from pymc_ksd.arrays._blas import one_blas_thread
-from pymc_ksd.arrays._threads import by_rows
-from pymc_ksd.arrays._types import Array, Mapped, Rows
+from pymc_ksd.arrays._rows import Mapped, Rows, by_rows, each_row, weighted_sum
+from pymc_ksd.arrays._types import Array
 
 MAX_DENSE = 600
 MAX_DIRECTIONS = 32
@@ -30,7 +30,7 @@ class Preconditioner:
 
     @classmethod
     @one_blas_thread()
-    def fit(cls, draws: Array, scores: Array, weights: Array | None = None) -> "Preconditioner":
+    def fit(cls, draws: Rows, scores: Rows, weights: Array | None = None) -> "Preconditioner":
         """Fit a dense Σ where there are draws enough, and otherwise diagonal plus low rank."""
         n_draws, n_elements = draws.shape
         shares = np.full(n_draws, 1 / n_draws) if weights is None else weights / weights.sum()
@@ -41,14 +41,14 @@ class Preconditioner:
         scale = np.sqrt(x_sd / np.where(s_sd > 0, s_sd, 1 / x_sd))
         x /= scale
         s *= scale
-        mean = shares @ scores * scale
+        mean = weighted_sum(shares, scores) * scale
 
         if n_elements <= min(n_draws / 2, MAX_DENSE):
             basis = np.eye(n_elements)
         else:
             count = min(n_draws // 40, n_elements // 2, MAX_DIRECTIONS)
             basis = _span(np.hstack([_widest(v, mean, count) for v in (x, s)]))
-            x, s, mean = _times(x, basis), _times(s, basis), mean @ basis
+            x, s, mean = *(each_row(lambda rows: rows @ basis, v) for v in (x, s)), mean @ basis
         # Moments are taken about a score of zero, and about the point where a regression puts it.
         # Centred on the draws, Σ would stretch along their chance error and raise false alarms.
         x_root, s_root = _covariance_root(x), _covariance_root(s)
@@ -76,7 +76,7 @@ class Preconditioner:
         """Return Aᵀs for each row: the score of the whitened draws."""
         return self._mix(scores * self.scale, self.root)
 
-    def whitened(self, draws: Array, scores: Array, centre: Array) -> tuple[Rows, Rows]:
+    def whitened(self, draws: Rows, scores: Rows, centre: Array) -> tuple[Rows, Rows]:
         """Whiten draws about a centre, and their scores, as rows are read."""
         x = Mapped(lambda rows: self.whiten_draws(rows - centre), draws)
         return x, Mapped(self.whiten_scores, scores)
@@ -99,12 +99,12 @@ class Preconditioner:
         return rows + rows @ self.basis @ (matrix - np.eye(len(matrix))) @ self.basis.T
 
 
-def _deviations(values: Array, shares: Array) -> tuple[Array, Array]:
+def _deviations(values: Rows, shares: Array) -> tuple[Array, Array]:
     """Return rows whose Gram matrix is the weighted covariance, and the standard deviations."""
-    rows = np.empty(values.shape)
+    rows, first = np.empty(values.shape), values[:1]
 
     def shift(run: slice) -> Array:  # by the first row, so that a constant column is exactly zero
-        return shares[run] @ np.subtract(values[run], values[0], out=rows[run])
+        return shares[run] @ np.subtract(values[run], first, out=rows[run])
 
     def centre(run: slice) -> Array:
         rows[run] -= mean
@@ -113,10 +113,6 @@ def _deviations(values: Array, shares: Array) -> tuple[Array, Array]:
 
     mean = sum(by_rows(shift, rows))
     return rows, np.sqrt(sum(by_rows(centre, rows)))
-
-
-def _times(rows: Array, matrix: Array) -> Array:
-    return np.vstack(list(by_rows(lambda run: rows[run] @ matrix, rows)))
 
 
 def _covariance_root(rows: Array) -> Array:

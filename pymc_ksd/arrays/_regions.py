@@ -7,9 +7,10 @@ import scipy  # loads each submodule on first use
 
 from pymc_ksd.arrays._blocks import Blocks
 from pymc_ksd.arrays._layout import Layout
-from pymc_ksd.arrays._modes import Ellipsoid
+from pymc_ksd.arrays._modes import Home
+from pymc_ksd.arrays._rows import each_row
 from pymc_ksd.arrays._sample import Sample
-from pymc_ksd.arrays._search import Peak, log_mass_reached
+from pymc_ksd.arrays._search import Peak
 from pymc_ksd.arrays._types import Array
 
 
@@ -39,24 +40,24 @@ class Mode:
 
 def list_modes(
     sample: Sample,
-    logp: Array,
     layout: Layout,
-    clusters: list[Array],
+    homes: list[Home],
     true_shares: Array | None,
     peaks: list[Peak],
 ) -> tuple[Mode, ...]:
     """Describe the modes, where there is more than one to compare."""
     if true_shares is None and not peaks:
         return ()
-    reached = log_mass_reached(sample, logp, clusters)
+    reached = np.array([home.log_mass for home in homes])
     if true_shares is not None:
         reached = np.logaddexp.reduce(reached) + np.log(true_shares.clip(1e-300))
     masses = scipy.special.softmax([*reached, *(peak.log_mass for peak in peaks)])
-    homes = [Ellipsoid.fit(sample, rows) for rows in clusters]
-    members = [*clusters, *(peak.holds(sample.draws) for peak in peaks)]
-    locations = layout.report(np.array([h.centre for h in homes] + [p.point for p in peaks]))
+    members = [home.rows for home in homes] + [each_row(p.holds, sample.draws) for p in peaks]
+    locations = layout.report(
+        np.array([h.ellipsoid.centre for h in homes] + [p.point for p in peaks])
+    )
     roots = [np.linalg.inv(np.linalg.cholesky(peak.precision)) for peak in peaks]
-    sds = [layout.sd(home.covariance) for home in homes]
+    sds = [layout.sd(home.ellipsoid.covariance) for home in homes]
     sds += [np.linalg.norm(layout.report(root), axis=0) for root in roots]
     return tuple(
         Mode(
@@ -66,7 +67,7 @@ def list_modes(
             float(masses[index]),
             bool(index and 1 / 4 < masses[index] / masses[0] < 4)
             and _is_permutation(location, locations[0], sds[0]),
-            index >= len(clusters),
+            index >= len(homes),
         )
         for index, location in enumerate(locations)
     )

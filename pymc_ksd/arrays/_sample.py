@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import xxhash
 
-from pymc_ksd.arrays._threads import by_rows
+from pymc_ksd.arrays._rows import Rows, Taken, by_rows, each_row, weighted_sum
 from pymc_ksd.arrays._types import Array
 
 EXPECTED_MOVES = 30
@@ -15,8 +15,8 @@ EXPECTED_MOVES = 30
 class Sample:
     """The distinct draws in their order, each weighted by its repeats."""
 
-    draws: Array
-    scores: Array
+    draws: Array | Taken
+    scores: Array | Taken
     discrete: Array
     weights: Array
     index: Array
@@ -32,32 +32,46 @@ class Sample:
         total = n_chains * length
         x, s = draws.reshape(total, n_columns), scores.reshape(total, n_columns)
         k = np.empty((total, 0), dtype=int) if discrete is None else discrete
-        place, counts = np.arange(total), np.ones(total, dtype=np.intp)
         # Discrete values alone repeat by chance, and such repeats are evidence like any other.
-        if n_columns and len(np.unique(x[:, 0])) < total:
-            keys = np.concatenate(list(by_rows(lambda run: _digests(x[run], k[run]), x)))
-            # Any one copy gives the place: the first would put shuffled draws in order of weight.
-            order = np.random.default_rng(0).permutation(total)
-            _, place, counts = np.unique(keys[order], return_index=True, return_counts=True)
-            place = order[place]
-            place, counts = np.sort(place), counts[np.argsort(place)]
-            x, s, k = x[place], s[place], k[place]
-        still = np.zeros(n_chains, dtype=bool)
-        if EXPECTED_MOVES * n_chains <= len(place) < total:
-            still = (draws == draws[:, :1]).all(axis=(1, 2))
-        return cls(x, s, k, counts / total, place, place // length, np.flatnonzero(still))
+        if not n_columns or len(np.unique(x[:, 0])) == total:
+            place = np.arange(total)
+            return cls(x, s, k, np.full(total, 1 / total), place, place // length, place[:0])
+
+        digests = each_row(_digests, x)
+        keys = np.column_stack([digests, each_row(_digests, k)]).view("S32").ravel()
+        # Any one copy gives the place: the first would put shuffled draws in order of weight.
+        order = np.random.default_rng(0).permutation(total)
+        _, place, counts = np.unique(keys[order], return_index=True, return_counts=True)
+        place, counts = np.sort(order[place]), counts[np.argsort(order[place])]
+        chains = digests.reshape(n_chains, length)
+        still = (chains == chains[:, :1]).all(axis=1)
+        stuck = np.flatnonzero(still & (EXPECTED_MOVES * n_chains <= len(place) < total))
+        weights = counts / total
+        return cls(
+            Taken(x, place), Taken(s, place), k[place], weights, place, place // length, stuck
+        )
+
+    def mean(self, array: Rows) -> Array:
+        return weighted_sum(self.weights, array)
 
 
-def _digests(*columns: Array) -> Array:
+def _digests(rows: Array) -> Array:
     """Return a key for each row, which is far cheaper to sort than the row."""
-    return np.array([xxhash.xxh3_128_digest(row) for row in np.hstack(columns)], dtype="S16")
+    return np.array([xxhash.xxh3_128_digest(row.tobytes()) for row in rows], dtype="S16")
 
 
-def centre_and_spread(values: Array) -> tuple[Array, Array]:
+def centre_and_spread(values: Rows) -> tuple[Array, Array]:
     """Estimate each column's mean and sd from quantiles, as if it were Gaussian."""
+
+    def extremes(run: slice) -> list[Array]:
+        rows = values[run]
+        return [rows.min(axis=0), rows.max(axis=0)]
+
     ordered = np.sort(values[:: max(len(values) // 500, 1)], axis=0)
     margin = round(0.1587 * (len(ordered) - 1))
     spread = (ordered[-1 - margin] - ordered[margin]) / 2
     if not spread.all():
-        spread = np.where(spread > 0, spread, np.ptp(values, axis=0))
+        spread = np.where(
+            spread > 0, spread, np.ptp(np.vstack(list(by_rows(extremes, values))), axis=0)
+        )
     return ordered[len(ordered) // 2], np.where(spread > 0, spread, 1.0)

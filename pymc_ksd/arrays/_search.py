@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy  # loads each submodule on first use
 
-from pymc_ksd.arrays._modes import Ellipsoid
-from pymc_ksd.arrays._sample import Sample
+from pymc_ksd.arrays._modes import Home
 from pymc_ksd.arrays._types import Array, LogDensity
 
 MAX_COLUMNS = 30
@@ -32,34 +31,14 @@ class Peak:
         return radius < scipy.special.chdtri(len(self.point), 0.05)
 
 
-def log_mass_reached(sample: Sample, logp: Array, clusters: list[Array]) -> Array:
-    """Estimate each cluster's unnormalised mass, erring high so that others are not overrated."""
-    masses = []
-    for rows in clusters:
-        ellipsoid, weights = Ellipsoid.fit(sample, rows), sample.weights[rows]
-        covariance = np.atleast_2d(np.cov(sample.draws[rows].T, aweights=weights, bias=True))
-        # No distribution has more entropy than a Gaussian; narrow draws need the target's own.
-        entropy = np.linalg.slogdet(2 * np.pi * np.e * covariance)[1] / 2
-        radius = np.average(ellipsoid.squared_radius(sample.draws[rows]), weights=weights)
-        spread = max(entropy, ellipsoid.log_volume + radius / 2)
-        masses.append(np.average(logp[rows], weights=weights) + spread)
-    return np.array(masses)
-
-
 class Search:
     """Climbs the log density within a budget of gradients."""
 
     def __init__(
-        self,
-        sample: Sample,
-        logp: Array,
-        clusters: list[Array],
-        log_density: LogDensity,
-        budget: int,
+        self, homes: list[Home], best_draw: Array, log_density: LogDensity, budget: int
     ) -> None:
-        self._homes = [Ellipsoid.fit(sample, rows) for rows in clusters]
-        self._log_reached = np.logaddexp.reduce(log_mass_reached(sample, logp, clusters))
-        self._best_draw = sample.draws[logp.argmax()]
+        self._homes, self._best_draw = [home.ellipsoid for home in homes], best_draw
+        self._log_reached = np.logaddexp.reduce([home.log_mass for home in homes])
         self._log_density, self._budget = log_density, budget
 
     def peaks(self, starts: Array, rng: np.random.Generator) -> list[Peak]:

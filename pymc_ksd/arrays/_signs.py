@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_ksd.arrays._blocks import MAX_BLOCKS, Blocks
-from pymc_ksd.arrays._threads import by_rows, in_pieces
+from pymc_ksd.arrays._rows import each_row
+from pymc_ksd.arrays._threads import in_pieces
 from pymc_ksd.arrays._types import Array
 
 N_RESAMPLES = 1999
@@ -64,8 +65,7 @@ def pair_family(pair_sums: Array, signs: Array, blocks: Blocks) -> Family:
     between = pair_sums * blocks.apart
     between /= max(np.abs(between).max(), TINY)
     single = between.astype(np.float32)
-    parts = by_rows(lambda run: np.einsum("ij,ij->i", signs[run] @ single, signs[run]), signs)
-    resampled = np.concatenate(list(parts))
+    resampled = each_row(lambda rows: np.einsum("ij,ij->i", rows @ single, rows), signs)
     # Each block's component along the observed discrepancy shows the skew that matters.
     along = between.sum(axis=1, keepdims=True)
     total = along.sum(axis=0)

@@ -7,7 +7,7 @@ a few steps, but can cycle where K is nearly singular. It is then led there by a
 import numpy as np
 import scipy.linalg
 
-from pymc_ksd.arrays._threads import by_rows
+from pymc_ksd.arrays._rows import by_rows
 from pymc_ksd.arrays._types import Array
 
 LEAST_LOG_RIDGE = -9.0  # to base 10, against a unit diagonal

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_ksd.arrays._blocks import Blocks
+from pymc_ksd.arrays._blocks import Blocks, block_totals
 from pymc_ksd.arrays._elements import Moments
 from pymc_ksd.arrays._layout import Layout
 from pymc_ksd.arrays._moves import Walkers
 from pymc_ksd.arrays._precondition import Preconditioner
+from pymc_ksd.arrays._rows import Mapped, each_row, taken
 from pymc_ksd.arrays._sample import Sample
+from pymc_ksd.arrays._threads import in_pieces
 from pymc_ksd.arrays._types import Array, Track
 
 MIN_LINEARITY = 0.9
@@ -47,12 +49,17 @@ def marginal_quantiles(sample: Sample, layout: Layout, sizes: Sizes) -> Array:
     """Return evenly spaced quantiles of the draws and of the target: (2, quantile, element)."""
     levels = (np.arange(N_QUANTILES) + 0.5) / N_QUANTILES
     rows = np.searchsorted(sample.weights.cumsum(), (np.arange(2000) + 0.5) / 2000)
-    draws = layout.report(sample.draws[rows])
-    shape = draws if sizes.reached is None else sizes.reached
-    own, target = (np.sort(v, axis=0)[(levels * len(v)).astype(int)] for v in (draws, shape))
-    sd = draws.std(axis=0) / sizes.sd_ratio
-    standard = (target - shape.mean(axis=0)) / shape.std(axis=0).clip(1e-300)
-    return np.stack([own, draws.mean(axis=0) + (standard - sizes.mean_shift) * sd])
+    draws = each_row(layout.report, taken(sample.draws, rows))
+
+    def quantiles(run: slice) -> Array:
+        y = draws[:, run]
+        shape = y if sizes.reached is None else sizes.reached[:, run]
+        own, target = (np.sort(v, axis=0)[(levels * len(v)).astype(int)] for v in (y, shape))
+        sd = y.std(axis=0) / sizes.sd_ratio[run]
+        standard = (target - shape.mean(axis=0)) / shape.std(axis=0).clip(1e-300)
+        return np.stack([own, y.mean(axis=0) + (standard - sizes.mean_shift[run]) * sd])
+
+    return np.dstack(list(in_pieces(quantiles, draws.shape[1], len(draws))))
 
 
 def first_order_sizes(moments: Moments, flagged: bool) -> Sizes:
@@ -71,7 +78,7 @@ def measured_sizes(
     sample: Sample, blocks: Blocks, layout: Layout, walkers: Walkers, track: Track
 ) -> Sizes:
     """Let copies of some draws move to the target, and see where their moments go."""
-    draws = _Estimate.of_draws(layout.report(sample.draws), sample.weights, blocks)
+    draws = _Estimate.of_draws(sample, blocks, layout)
     previous, repeats = None, 0
     for iterations in track(ROUNDS, "Measuring the error"):
         spent = walkers.gradients
@@ -114,15 +121,19 @@ class _Estimate:
     log_sd_se: Array
 
     @classmethod
-    def of_draws(cls, y: Array, weights: Array, blocks: Blocks) -> "_Estimate":
-        def standard_error(deviations: Array) -> Array:
-            sums = np.add.reduceat(weights[:, None] * deviations, blocks.starts)
-            return np.linalg.norm(sums, axis=0) * np.sqrt(blocks.inflation)
+    def of_draws(cls, sample: Sample, blocks: Blocks, layout: Layout) -> "_Estimate":
+        y = Mapped(layout.report, sample.draws)
+        mean = sample.mean(y)
 
-        mean = weights @ y
-        sd = np.sqrt(weights @ (y - mean) ** 2)
-        z = (y - mean) / sd
-        return cls(mean, np.log(sd), standard_error(z), standard_error(z**2 - 1) / 2)
+        def moments(run: slice) -> Array:
+            deviations = y[run] - mean
+            return np.stack([deviations, deviations**2], axis=1) * sample.weights[run, None, None]
+
+        first, second = block_totals(moments, y, blocks.of_draw).swapaxes(0, 1)
+        variance = second.sum(axis=0)
+        errors = first / np.sqrt(variance), (second / variance - blocks.weights[:, None]) / 2
+        mean_se, log_sd_se = np.linalg.norm(errors, axis=1) * np.sqrt(blocks.inflation)
+        return cls(mean, np.log(variance) / 2, mean_se, log_sd_se)
 
     @classmethod
     def of_target(

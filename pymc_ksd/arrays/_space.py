@@ -9,7 +9,8 @@ from pymc_ksd.arrays._blas import one_blas_thread
 from pymc_ksd.arrays._input import as_chains, as_kernel, as_weights
 from pymc_ksd.arrays._pairs import Points, block_sums
 from pymc_ksd.arrays._precondition import Preconditioner
-from pymc_ksd.arrays._types import Array, Rows
+from pymc_ksd.arrays._rows import Rows, weighted_sum
+from pymc_ksd.arrays._types import Array
 from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Kernel
 
@@ -28,7 +29,6 @@ class Space:
     covariance: Preconditioner | None
 
     @classmethod
-    @one_blas_thread()
     def of(
         cls,
         draws: ArrayLike,
@@ -41,9 +41,16 @@ class Space:
         x, s = as_chains(draws, scores)
         shares = as_weights(weights, x.shape[:2])
         x, s = x.reshape(len(shares), -1), s.reshape(len(shares), -1)
+        return cls.of_rows(x, s, shares, kernel, precondition)
+
+    @classmethod
+    @one_blas_thread()
+    def of_rows(
+        cls, x: Rows, s: Rows, shares: Array, kernel: Kernel, precondition: bool
+    ) -> "Space":
         if not precondition:
             return cls(x, s, shares, kernel.fitted(x), np.zeros(x.shape[1]), None)
-        centre, covariance = shares @ x, Preconditioner.fit(x, s, shares)
+        centre, covariance = weighted_sum(shares, x), Preconditioner.fit(x, s, shares)
         whitened = covariance.whitened(x, s, centre)
         return cls(*whitened, shares, kernel.fitted(whitened[0]), centre, covariance)
 

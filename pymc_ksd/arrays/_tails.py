@@ -3,9 +3,9 @@
 import numpy as np
 
 from pymc_ksd.arrays._blocks import Blocks
+from pymc_ksd.arrays._rows import by_rows
 from pymc_ksd.arrays._sample import Sample
 from pymc_ksd.arrays._signs import evidence
-from pymc_ksd.arrays._threads import by_rows
 from pymc_ksd.arrays._types import Array
 
 MAX_PARETO_SHAPE = 0.5  # beyond this the variance is infinite
@@ -19,7 +19,7 @@ def unbalanced_column(sample: Sample, blocks: Blocks) -> int | None:
     does not matter if another score is plainly off.
     """
     weights, all_scores = sample.weights, sample.scores
-    mean = weights @ all_scores
+    mean = sample.mean(all_scores)
     parts = by_rows(lambda run: weights[run] ** 2 @ (all_scores[run] - mean) ** 2, all_scores)
     variance = sum(parts)
     culprit = None

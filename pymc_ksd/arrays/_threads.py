@@ -7,14 +7,12 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 import numba
-import numpy as np
 
 from pymc_ksd.arrays._blas import one_blas_thread
-from pymc_ksd.arrays._types import Array, Rows, T
+from pymc_ksd.arrays._types import T
 
 Map = Callable[[Iterable[Any]], Iterator[Any]]
 VALUES_AT_ONCE = 65_536
-LEAST_ROWS = 64  # a matrix product with fewer is slow
 
 
 def n_threads() -> int:
@@ -56,17 +54,3 @@ def in_pieces(function: Callable[[slice], T], count: int, size: int, least: int 
     """Apply `function` in order to runs of `count` things that hold `size` values each."""
     with on_threads(function) as spread:
         yield from spread(runs(count, max(VALUES_AT_ONCE // max(size, 1), least)))
-
-
-def by_rows(function: Callable[[slice], T], array: Rows) -> Iterator[T]:
-    """Apply `function` in order to runs of an array's rows."""
-    return in_pieces(function, len(array), array.shape[1], LEAST_ROWS)
-
-
-def gathered(rows: Rows) -> Array:
-    """Compute every row, with no other array of that size on the way."""
-    if isinstance(rows, np.ndarray):
-        return rows
-    whole = np.empty(rows.shape)
-    list(by_rows(lambda run: np.copyto(whole[run], rows[run]), rows))
-    return whole

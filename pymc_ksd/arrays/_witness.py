@@ -13,8 +13,9 @@ from scipy import special
 
 from pymc_ksd.arrays._blas import one_blas_thread
 from pymc_ksd.arrays._pairs import MOST_WORK, precision_of, row_dots
+from pymc_ksd.arrays._rows import gathered
 from pymc_ksd.arrays._space import Space
-from pymc_ksd.arrays._threads import gathered, on_threads, runs
+from pymc_ksd.arrays._threads import on_threads, runs
 from pymc_ksd.arrays._tiles import argument
 from pymc_ksd.arrays._types import Array
 from pymc_ksd.errors import KSDError
