@@ -58,6 +58,16 @@ def stein_ess():
             }
 
 
+def many_draws():
+    rows = {}
+    for row in load("many_draws"):
+        error, count = row["case"].rsplit(": ", 1)
+        rows.setdefault(error, {})[count] = rate(row["at_05"], row["runs"])
+    counts = next(iter(rows.values()))
+    for error, cells in rows.items():
+        yield {"Error": error} | {count: cells.get(count, "") for count in counts}
+
+
 def by_sampler():
     table = pd.DataFrame(load("real_samplers"))
     return table.groupby(table["case"].str.split(", ").str[1], sort=False)
@@ -230,34 +240,63 @@ def speed_kernels():
 
 def speed_tools():
     for part, name in ("thinning", "stein_thin"), ("weights", "stein_weights"):
-        (row,) = load("speed").get(part, [{}])
+        (row,) = load("speed")[part]
         for peer in (peer for peer in PEERS if peer in row):
             yield {
                 "Work": f"`{name}`, {row['case']}",
                 "Seconds": f"{row['ours']:.2g}",
                 "Peer": peer,
                 "Its time / ours": f"{row[peer] / row['ours']:.1f}",
-                "Its KSD² / ours": f"{row[f'{peer} KSD² / ours']:.3f}",
+                "Its KSD² / ours": f"{row[f'{peer} KSD² / ours']:.5f}",
+            }
+
+
+def speed_functions():
+    rows = load("speed")["functions"]
+    for name in list(rows[0])[1:]:
+        function, *note = name.split(", ")
+        cells = {row["case"]: optional(row.get(name), ".2g") for row in rows}
+        yield {"Function": ", ".join([f"`{function}`", *note])} | cells
+
+
+def speed_traces():
+    for stack in "PyMC 5", "PyMC 6":
+        for row in load("speed")[f"traces, {stack}"]:
+            yield {
+                "Model": f"{row['case']}, {stack}",
+                "`pm.sample`": f"{row['sample']:.1f}",
+                "Check, same process": f"{row['check_after']:.2f} ({row['check_after'] / row['sample']:.0%})",
+                "Check, new process": f"{row['check_alone']:.2f} ({row['check_alone'] / row['sample']:.0%})",
+                "First `pm.sample`": f"{row['first_sample']:.1f}",
+                "First check": f"{row['first_check']:.1f}",
             }
 
 
 def speed_start():
-    rows = load("speed")["start_up"]
-    for row in rows:
-        yield {
-            "Work": row["case"],
-            "Seconds": f"{row['seconds']:.2g}",
-            "Share of the first": f"{row['seconds'] / rows[0]['seconds']:.2f}",
-        }
+    stacks = {stack: load("speed")[f"start_up, {stack}"] for stack in ("PyMC 5", "PyMC 6")}
+    for index, row in enumerate(stacks["PyMC 6"]):
+        yield {"Work": row["case"]} | {k: f"{v[index]['seconds']:.2g}" for k, v in stacks.items()}
 
 
 def speed_scale():
     for row in load("speed")["scale"]:
-        megabytes = {
+        yield {
+            "Size": row["case"],
+            "Function": "`ksd_test`" if row["given"] == "arrays" else "`compute_ksd`",
+            "Seconds": f"{row['seconds']:.2g}",
             "Draws and scores, MB": f"{row['input_mb']:,.0f}",
-            "Peak of the process, MB": f"{row['peak_mb']:,.0f}",
+            "Peak, MB": f"{row['peak_mb']:,.0f}",
+            "Bound, MB": f"{3 * row['input_mb'] + 500:,.0f}",
         }
-        yield {"Size": row["case"], "Seconds": f"{row['seconds']:.2g}"} | megabytes
+
+
+def speed_interrupts():
+    for row in load("speed")["interrupts"]:
+        yield {
+            "Size": row["case"],
+            "Median seconds": f"{np.median(row['delays']):.2f}",
+            "Longest": f"{max(row['delays']):.2f}",
+        }
 
 
 def markdown(match):

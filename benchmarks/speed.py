@@ -1,15 +1,16 @@
 """Time pymc-ksd beside its peers in float64, and check that their values agree.
 
-Run `python -m benchmarks.speed [part ...]` on an idle machine, with OPENBLAS_CORETYPE unset.
+Run `python -m benchmarks.speed [part ...]` on an idle machine, with the OpenBLAS variables unset.
 """
 
 import argparse
 import json
-import resource
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -36,10 +37,11 @@ def timed(function, repeats=3):
 
 
 def in_new_process(function, *arguments, **environment):
-    call = f"{function.__name__}(*{arguments})"
-    code = f"import json, benchmarks.speed as b; print(json.dumps(b.{call}))"
-    prefix = ["env", *(f"{key}={value}" for key, value in environment.items())]
-    output = subprocess.check_output([*prefix, sys.executable, "-c", code], text=True)
+    """Call "module.function" from this folder in a new interpreter, and return its result."""
+    module, name = function.split(".")
+    call = f"import benchmarks.{module} as m; result = m.{name}(*{arguments})"
+    code = f"{call}; import json; print(json.dumps(result))"
+    output = subprocess.check_output([sys.executable, "-c", code], env=os.environ | environment)
     return json.loads(output.splitlines()[-1])
 
 
@@ -51,7 +53,7 @@ def gaussian(n_draws, n_elements, sd=1.0):
 def values():
     from benchmarks import speed_peers as peers
 
-    for n_draws, n_elements in (4000, 10), (4000, 100), (700, 3), (5000, 33):
+    for n_draws, n_elements in (4000, 10), (4000, 100), (900, 4), (7000, 45):
         x, s = gaussian(n_draws, n_elements)
         seconds, value = timed(lambda x=x, s=s: arrays.ksd_squared(x, s, **PLAIN))
         row = {"case": f"{n_draws:,} × {n_elements}", "ksd_squared": seconds}
@@ -115,66 +117,45 @@ def weights():
     yield row
 
 
-def large_test(n_draws, n_elements):
-    arrays.ksd_test(*gaussian(200, 2))
-    x = np.random.default_rng(0).normal(0, 1, (4, n_draws // 4, n_elements))
-    s, start = -x, time.perf_counter()
-    p_value = arrays.ksd_test(x, s).p_value
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    sizes = {"input_mb": 2 * x.nbytes / 2**20, "peak_mb": peak}
-    return {"seconds": time.perf_counter() - start, "p_value": p_value} | sizes
-
-
 def scale():
-    shapes = (4000, 1000), (40_000, 10), (40_000, 100), (100_000, 10), (10**6, 10)
-    for shape in shapes:
-        yield {"case": "{:,} × {:,}".format(*shape)} | in_new_process(large_test, *shape)
+    shapes = [(4000, 100), (4000, 1000), (4000, 50_000), (40_000, 100), (100_000, 10), (10**6, 10)]
+    cases = [("arrays", shape) for shape in shapes]
+    for given, shape in cases + [("trace", shape) for shape in shapes[1:4] + shapes[-1:]]:
+        row = {"case": "{:,} × {:,}".format(*shape), "given": given}
+        yield row | in_new_process("speed_scale.large_check", given, *shape)
 
 
-def trace_model(name):
-    import pymc as pm
-
-    from benchmarks.study import models
-
-    if name != "100,000 rows":
-        return models.build(name)
-    x = np.random.default_rng(0).normal(size=(100_000, 6))
-    with pm.Model() as model:
-        mean = x[:, 1:] @ pm.Normal("beta", shape=5)
-        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=x.sum(axis=1))
-    return model
+def interrupts():
+    for shape in (4000, 20_000), (10**6, 10):
+        delays = in_new_process("speed_scale.interrupted", *shape)
+        yield {"case": "{:,} × {:,}".format(*shape), "delays": delays}
 
 
-def sample_to(name, path):
-    import pymc as pm
+def functions():
+    from benchmarks import speed_functions
 
-    with trace_model(name):
-        start = time.perf_counter()
-        trace = pm.sample(random_seed=1, progressbar=False)
-    seconds = time.perf_counter() - start
-    trace.to_netcdf(path)
-    return seconds
-
-
-def check_from(name, path):
-    import arviz as az
-
-    import pymc_ksd as pk
-
-    model, trace, start = trace_model(name), az.from_netcdf(path), time.perf_counter()
-    pk.compute_ksd(trace, model=model, progressbar=False)
-    return time.perf_counter() - start
+    for shape in (1000, 6), (6000, 2000), (120_000, 8):
+        calls = speed_functions.on_traces(*shape) | speed_functions.on_arrays(*shape)
+        seconds = {name: timed(call, repeats=1)[0] for name, call in calls.items()}
+        yield {"case": "{:,} × {:,}".format(*shape)} | seconds
 
 
 def traces():
+    """Each model starts from empty caches of compiled code. Later figures are medians."""
     for name in "radon", "wells", "100,000 rows":
         with tempfile.TemporaryDirectory() as folder:
-            path = f"{folder}/trace.nc"
-            cold = {"NUMBA_CACHE_DIR": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
-            sampling = [in_new_process(sample_to, name, path, **cold) for _ in range(2)]
-            checking = [in_new_process(check_from, name, path, **cold) for _ in range(2)]
-        keys = "first_sample", "sample", "first_check", "check"
-        yield {"case": name} | dict(zip(keys, sampling + checking, strict=True))
+            caches = {"NUMBA_CACHE_DIR": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
+            first, *later = (
+                in_new_process("speed_traces.sample_and_check", name, f"{folder}/t.nc", **caches)
+                for _ in range(6)
+            )
+            alone = [
+                in_new_process("speed_traces.check_saved", name, f"{folder}/t.nc", **caches)
+                for _ in range(5)
+            ]
+        times = *first, *np.median(later, axis=0), np.median(alone)
+        keys = "first_sample", "first_check", "sample", "check_after", "check_alone"
+        yield {"case": name} | dict(zip(keys, times, strict=True))
 
 
 IMPORTS = """
@@ -187,32 +168,31 @@ print(middle - start, late - middle, now() - late)
 
 
 def start_up():
-    import pymc as pm
-    import xarray as xr
-
     import pymc_ksd as pk
+    from benchmarks.speed_functions import exact_trace
 
-    runs = [subprocess.check_output([sys.executable, "-c", IMPORTS]).split()[-3:] for _ in range(3)]
+    runs = [subprocess.check_output([sys.executable, "-c", IMPORTS]).split()[-3:] for _ in range(5)]
     theirs, ours, loading = np.array(runs, dtype=float).min(axis=0)
-    with pm.Model():
-        pm.Normal("x", shape=10_000)
-        x = gaussian(4000, 10_000)[0][None]
-        trace = pk.compute_ksd(xr.Dataset({"x": (("chain", "draw", "i"), x)}), progressbar=False)
-    yield {"case": "import pymc", "seconds": theirs}
-    yield {"case": "then import pymc_ksd", "seconds": ours}
-    yield {"case": "then loading compute_ksd, on first use", "seconds": loading}
-    yield {"case": "summary, 4,000 × 10,000", "seconds": timed(lambda: pk.summary(trace))[0]}
+    model, posterior = exact_trace(4000, 10_000)
+    trace = pk.compute_ksd(posterior, model=model, progressbar=False)
+    yield {"case": "`import pymc`", "seconds": theirs}
+    yield {"case": "then `import pymc_ksd`", "seconds": ours}
+    yield {"case": "then loading `compute_ksd`, on first use", "seconds": loading}
+    yield {"case": "`summary`, 4,000 × 10,000", "seconds": timed(lambda: pk.summary(trace))[0]}
 
 
-PARTS = {
-    f.__name__: f for f in (values, blas, kernel_costs, thinning, weights, scale, traces, start_up)
-}
+BY_PYMC = traces, start_up
+PARTS = (values, blas, kernel_costs, thinning, weights, functions, scale, interrupts, *BY_PYMC)
 
 if __name__ == "__main__":
+    parts = {part.__name__: part for part in PARTS}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
-    for part in parser.parse_args().parts:
-        rows = list(PARTS[part]())
-        print(part, *rows, sep="\n", flush=True)
-        saved = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-        RESULTS.write_text(json.dumps(saved | {part: rows}, indent=1) + "\n")
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    for name in parser.parse_args().parts:
+        rows = []
+        for row in parts[name]():
+            print(name, row, flush=True)
+            rows.append(row)
+        key = f"{name}, PyMC {version('pymc')[0]}" if parts[name] in BY_PYMC else name
+        saved = json.loads(RESULTS.read_text())
+        RESULTS.write_text(json.dumps(saved | {key: rows}, indent=1) + "\n")

@@ -8,7 +8,7 @@ _ROOT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
 
 
 def decay(x: Any) -> Any:
-    """Return exp(−x) for x ≥ 0, to 12 digits."""
+    """Return exp(−x) for x ≥ 0, to 10 digits or better."""
     small = np.minimum(x, 700.0) / -1024
     value = 1.0
     for order in (13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1):

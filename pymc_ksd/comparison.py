@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from pymc_ksd.arrays._check import CHOSEN_DRAWS
 from pymc_ksd.arrays._input import as_kernel, as_seed
 from pymc_ksd.arrays._ranking import standings
 from pymc_ksd.arrays._types import Seed
+from pymc_ksd.arrays._workers import using
 from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Kernel
 
@@ -33,6 +35,7 @@ def compare(
     check_model: bool = True,
     progressbar: bool = True,
     compile_kwargs: Mapping[str, Any] | None = None,
+    executor: Executor | None = None,
 ) -> pd.DataFrame:
     """Rank traces by how far their sampler is from the posterior, whatever their number of draws.
 
@@ -41,7 +44,7 @@ def compare(
     traces : dict of str to InferenceData or DataTree
     seconds : dict of str to float, optional
         The time that each took. The default is the ``sampling_time`` that a trace stores.
-    model, kernel, random_seed, check_model, progressbar, compile_kwargs
+    model, kernel, random_seed, check_model, progressbar, compile_kwargs, executor
         As for `compute_ksd`.
 
     Returns
@@ -74,12 +77,14 @@ def compare(
         seconds.setdefault(name, float(stored.get("sampling_time", np.nan)))
     scorer = Scorer(model, list(sources.values()), compile_kwargs, track)
     checks = []
-    for name, source in sources.items():
-        with _naming(name):
-            scored = scorer.score(source)
-            checks.append(check_scored(scored, backend, kernel, seed, None, track, measure=False))
+    with using(executor):
+        for name, source in sources.items():
+            with _naming(name):
+                scored = scorer.score(source)
+                check = check_scored(scored, backend, kernel, seed, None, track, measure=False)
+                checks.append(check)
+        found = standings(checks, scored.layout, kernel, track)
 
-    found = standings(checks, scored.layout, kernel, track)
     table = pd.DataFrame([vars(standing) for standing in found], index=list(sources))
     table["p_value"] = [check.p_value for check in checks]
     # A negative estimate is only noise, and more noise should not win a tie.

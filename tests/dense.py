@@ -31,6 +31,18 @@ def stein_matrix(k, draws, scores):
     return np.asarray(pairs(draws, scores, draws, scores))
 
 
+def imq_matrix(length, draws, scores):
+    """The same for β = −½ in closed form (Gorham and Mackey 2017), which needs no Hessians."""
+
+    def row(x, s):
+        gap = (x - draws) / length**2
+        base = 1 + length**2 * (gap**2).sum(axis=1)
+        drift = ((s - scores) * gap).sum(axis=1) + len(x) / length**2
+        return scores @ s * base**-0.5 + drift * base**-1.5 - 3 * (gap**2).sum(axis=1) * base**-2.5
+
+    return np.array(list(map(row, draws, scores)))
+
+
 def matern(length, nu):
     """The closed forms, with Taylor series where two points meet and √ has no derivative."""
     polynomial = {1.5: [1, 1], 2.5: [1 / 3, 1, 1], 3.5: [1 / 15, 2 / 5, 1, 1]}[nu]

@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 
 from benchmarks import targets
 from pymc_ksd import KSDError
+from pymc_ksd._elementary import decay, logarithm
 from pymc_ksd.arrays import ksd_squared
 from pymc_ksd.arrays._layout import Layout, Variable
 from pymc_ksd.arrays._pairs import Points, block_sums, own_terms
 from pymc_ksd.arrays._precondition import Preconditioner
-from pymc_ksd.arrays._tiles import TILE
+from pymc_ksd.arrays._tiles import DEPTH, TILE
 from pymc_ksd.kernels import IMQ, Gaussian, Linear, Matern, Polynomial, Radial
 
 
@@ -73,6 +74,24 @@ def test_block_sums_match_autodiff(kernel, function, n_draws, rng):
     np.testing.assert_allclose(
         block_sums(kernel, Points(x, s, weights, blocks)), expected, rtol=1e-6
     )
+
+
+@pytest.mark.parametrize("n_elements", [2, 2 * DEPTH + 3])
+def test_sums_that_span_many_tasks_match_a_dense_version(n_elements, rng, monkeypatch):
+    monkeypatch.setattr("pymc_ksd.arrays._pairs.LEAST_WORK", 1)
+    x, s = rng.normal(size=(2, 7 * TILE + 1, n_elements))
+    weights, blocks = rng.uniform(size=len(x)), np.arange(len(x)) // 50
+    members = (blocks == np.arange(blocks[-1] + 1)[:, None]) * weights
+    gram, points = dense.imq_matrix(3.0, x, s), Points(x, s, weights, blocks)
+    np.testing.assert_allclose(block_sums(IMQ(3.0), points), members @ gram @ members.T, rtol=1e-8)
+    across = block_sums(IMQ(3.0), points, Points.each_alone(x[:250], s[:250]))
+    np.testing.assert_allclose(across, members @ gram[:, :250], rtol=1e-8)
+
+
+def test_the_vectorised_exp_and_log_match_the_c_librarys():
+    x = np.append(0, np.geomspace(1e-12, 600, 2000))
+    np.testing.assert_allclose(decay(x), np.exp(-x), rtol=1e-10)
+    np.testing.assert_allclose(logarithm(1 + x**40), np.log(1 + x**40), rtol=1e-14)
 
 
 @pytest.mark.parametrize(("kernel", "function"), KERNELS)

@@ -115,8 +115,8 @@ def test_bambi_traces_give_the_values_that_were_sampled(formula, family, table):
     if family == "gaussian":
         model.set_alias({"mu": {"x": "slope"}} | {"sigma": {"Intercept": "noise"}})
     trace = model.fit(300, tune=300, chains=2, cores=1, progressbar=False, random_seed=1)
-    # compute_ksd has held the recovered values against the log densities that NUTS stored.
-    assert not pk.diagnose(trace, model=model, alpha=0.001)
+    # This holds the recovered values against the log densities that NUTS stored.
+    assert not pk.compute_ksd(trace, model=model)["ksd"]["p_value"] < 0.001
     shifted = edited(trace, posterior=lambda p: p.assign({"1|g": p["1|g"] * 1.5}))
     with pytest.raises(pk.KSDError, match="have changed"):
         pk.summary(shifted)

@@ -9,7 +9,7 @@ from scipy import stats
 
 from benchmarks import targets
 from pymc_ksd import KSDError
-from pymc_ksd.arrays import _joint, ksd_squared, ksd_test
+from pymc_ksd.arrays import ksd_squared, ksd_test
 from pymc_ksd.kernels import IMQ, Gaussian, Linear, Matern, Polynomial
 
 SHAPE = (4, 250, 5)
@@ -145,15 +145,6 @@ def test_every_kernel_serves(kernel, rng):
     assert result.p_value > 0.01 and 400 < result.stein_ess < 2500
     assert result.ksd**2 == pytest.approx(ksd_squared(x, -x, kernel=kernel))
     assert ksd_test(x + 0.3, -x - 0.3, kernel=kernel).p_value < 0.01
-
-
-@pytest.mark.parametrize("shift", [0, 0.1])
-def test_the_linear_estimator_for_many_draws_is_near_the_exact_value(shift, rng, monkeypatch):
-    monkeypatch.setattr(_joint, "MAX_EXACT", 2000)
-    x = rng.normal(shift, size=(4, 2000, 6))
-    result = ksd_test(x, -x)
-    assert result.ksd**2 == pytest.approx(ksd_squared(x, -x), rel=0.03)
-    assert (result.p_value < 0.001) is bool(shift)
 
 
 def test_calls_from_several_threads_agree(rng):

@@ -69,6 +69,8 @@ def test_a_plain_thread_pool_serves(fitted, rng):
     with ThreadPoolExecutor(2) as pool:
         assert ksd_squared(x, -x, executor=pool) == pytest.approx(ksd_squared(x, -x))
         pd.testing.assert_frame_equal(table(trace, model, executor=pool), table(trace, model))
+        tables = [pk.compare({"a": trace}, model=model, executor=given) for given in (pool, None)]
+        pd.testing.assert_frame_equal(*tables)
     with pytest.raises(pk.KSDError, match="get_executor"):
         ksd_squared(x, -x, executor="dask")
 
@@ -92,10 +94,11 @@ def test_an_interrupt_leaves_the_trace_as_it_was_and_the_cores_free(fitted, monk
 
 
 def test_one_model_can_be_checked_from_several_threads(fitted):
-    model, trace = fitted
+    (model, trace), blas = fitted, threadpool_info()
     with ThreadPoolExecutor(3) as pool:
         for found in pool.map(table, [trace] * 3, [model] * 3):
             pd.testing.assert_frame_equal(found, table(trace, model))
+    assert threadpool_info() == blas
 
 
 def test_sampling_in_worker_processes_after_a_check(fitted):

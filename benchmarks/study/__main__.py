@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 PARTS = (
-    *("false_alarms", "real_samplers", "faults", "one_element", "published"),
+    *("false_alarms", "real_samplers", "faults", "one_element", "published", "many_draws"),
     *("sizes", "modes", "missed_modes", "funnels", "discrete", "means"),
 )
 

@@ -102,8 +102,12 @@ class Density:
     def _evaluate(self, batch: tuple[Array, Array]) -> tuple[Array, Array]:
         points, discrete = (np.require(rows, requirements=["C", "A", "W"]) for rows in batch)
         logp, scores = np.empty(len(points)), np.empty(points.shape)
+        repeated = (points[1:] == points[:-1]).all(1) & (discrete[1:] == discrete[:-1]).all(1)
         with np.errstate(all="ignore"), self.blas_threads():
             for row in range(len(points)):
+                if row and repeated[row - 1]:  # as most of Metropolis's draws are
+                    logp[row], scores[row] = logp[row - 1], scores[row - 1]
+                    continue
                 try:
                     logp[row], scores[row] = self._function(points[row], discrete[row])
                 except EVALUATION_ERRORS as error:

@@ -161,9 +161,8 @@ class Check:
         self._record(self.continuous, Features(sums, one_draw), layout.elements)
         if not self.declined:
             self._families |= element_families(sums, layout.elements, blocks, self._signs)
-            self._families["joint"] = pair_family(self.joint.pair_sums, self._signs, blocks)
-            if self.joint.local_sums is not None:
-                self._families["local"] = pair_family(self.joint.local_sums, self._signs, blocks)
+            for name, views in self.joint.tested.items():
+                self._families[name] = pair_family(views, self._signs, blocks)
 
     def _examine_funnels(self) -> None:
         columns, elements = self._target.layout.small_columns(MAX_SCALE_ELEMENTS)

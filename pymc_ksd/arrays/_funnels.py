@@ -12,7 +12,7 @@ import scipy.linalg
 from scipy import special
 
 from pymc_ksd.arrays._blocks import Blocks
-from pymc_ksd.arrays._rows import Taken, each_row, taken
+from pymc_ksd.arrays._rows import Rows, each_row, taken
 from pymc_ksd.arrays._sample import Sample, centre_and_spread
 from pymc_ksd.arrays._signs import Family, mean_family
 from pymc_ksd.arrays._threads import in_pieces
@@ -81,9 +81,7 @@ class Funnel:
         return Flow(columns, centre, scale, generator)
 
 
-def find_funnels(
-    draws: Array | Taken, scores: Array | Taken, candidates: Array, most_scaled: int
-) -> list[Funnel]:
+def find_funnels(draws: Rows, scores: Rows, candidates: Array, most_scaled: int) -> list[Funnel]:
     """Find columns that govern the size of other columns' scores."""
     rows = slice(None, None, max(len(draws) // 1000, 1))
     scales = _unit(each_row(lambda part: part[:, candidates], taken(draws, rows)))

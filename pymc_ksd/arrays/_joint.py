@@ -8,7 +8,7 @@ from pymc_ksd.arrays._blocks import Blocks
 from pymc_ksd.arrays._elements import Moments
 from pymc_ksd.arrays._pairs import Points, block_sums, own_terms, row_dots
 from pymc_ksd.arrays._precondition import Preconditioner
-from pymc_ksd.arrays._rows import Mapped, each_row
+from pymc_ksd.arrays._rows import Mapped, each_row, taken
 from pymc_ksd.arrays._sample import Sample
 from pymc_ksd.arrays._types import Array, Track
 from pymc_ksd.kernels import IMQ, Kernel
@@ -21,8 +21,8 @@ N_LANDMARKS = 1024
 @dataclass(frozen=True)
 class Joint:
     pair_sums: Array
-    local_sums: Array | None
-    """The same for a short-range kernel, which is far keener on wrong dependence."""
+    tested: dict[str, list[Array]]
+    """Sums for the joint kernel, and for a local one that is far keener on wrong dependence."""
     one_draw: float
     """The mean of u(x, x) under the target, which is the KSD² of a single exact draw."""
 
@@ -38,12 +38,15 @@ class Joint:
         points = _whitened(sample, blocks, covariance, sample.mean(sample.draws))
         kernel, n_columns = kernel.fitted(points.draws), sample.draws.shape[1]
         moments = Moments.of(sample, covariance.whiten_draws, covariance.whiten_scores)
-        local_sums = _local_sums(points, moments, track) if n_columns <= MAX_LOCAL_COLUMNS else None
+        pair_sums, views = _views(kernel, points, track)
+        tested = {"joint": views}
+        if n_columns <= MAX_LOCAL_COLUMNS:
+            tested["local"] = _views(*_local(points, moments), track)[1]
         # Draws that are too wide raise Var(s) and the slope alike, so they are not flattered.
         squared_score = max(moments.var_t.sum() / max(moments.slope.mean(), 1.0), n_columns)
         typical = np.ones((1, n_columns))
         one_draw = own_terms(kernel, typical, -typical * np.sqrt(squared_score / n_columns)).item()
-        return cls(_pair_sums(kernel, points, track), local_sums, one_draw)
+        return cls(pair_sums, tested, one_draw)
 
 
 def whitened_sums(
@@ -63,7 +66,7 @@ def _whitened(sample: Sample, blocks: Blocks, covariance: Preconditioner, centre
     return Points(x, s, sample.weights, blocks.of_draw)
 
 
-def _local_sums(points: Points, moments: Moments, track: Track) -> Array:
+def _local(points: Points, moments: Moments) -> tuple[Kernel, Points]:
     """Give the scores unit size, so that a direction across modes does not drown the others."""
     size = np.sqrt(moments.var_t + moments.mean_t**2)
     size[size == 0] = 1
@@ -72,11 +75,30 @@ def _local_sums(points: Points, moments: Moments, track: Track) -> Array:
     squares = each_row(lambda rows: row_dots(rows, rows), x)
     # Close to a Gaussian kernel with ℓ² = the typical square / 3, and much cheaper.
     kernel = IMQ(np.sqrt(16 / 3 * (np.median(squares) or 1.0)), beta=-8)
-    return _pair_sums(kernel, points._replace(draws=x, scores=s), track)
+    return kernel, points._replace(draws=x, scores=s)
+
+
+def _views(kernel: Kernel, points: Points, track: Track) -> tuple[Array, list[Array]]:
+    """Return the sums over pairs of blocks, and those that the test should read.
+
+    In many dimensions the approximate sums miss much. So that power never falls as draws are added,
+    exact ones for a slowly growing number of draws stand beside them.
+    """
+    sums, excess = _pair_sums(kernel, points, track), len(points.draws) / MAX_EXACT
+    if excess <= 1:
+        return sums, [sums]
+    rows = _spaced(points, int(MAX_EXACT * excess**0.25))
+    present, blocks = np.unique(points.blocks[rows], return_inverse=True)
+    some = Points(
+        taken(points.draws, rows), taken(points.scores, rows), points.weights[rows], blocks
+    )
+    exact = np.zeros_like(sums)
+    exact[np.ix_(present, present)] = block_sums(kernel, some, track=track)
+    # A second view takes a share of the level, which the first must have grown enough to spare.
+    return sums, [exact, sums] if excess > 2 else [exact]
 
 
 def _pair_sums(kernel: Kernel, points: Points, track: Track) -> Array:
-    """Sum over pairs of blocks."""
     if len(points.draws) <= MAX_EXACT:
         return block_sums(kernel, points, track=track)
     return _projected_sums(kernel, points, track)
@@ -84,7 +106,7 @@ def _pair_sums(kernel: Kernel, points: Points, track: Track) -> Array:
 
 def _projected_sums(kernel: Kernel, points: Points, track: Track) -> Array:
     """Project onto the span of some draws' Stein features (Nyström), at a linear cost."""
-    chosen = np.linspace(0, len(points.draws) - 1, N_LANDMARKS).astype(int)
+    chosen = _spaced(points, N_LANDMARKS)
     landmarks = Points.each_alone(points.draws[chosen], points.scores[chosen])
     gram = block_sums(kernel, landmarks)
     inverse = np.linalg.inv(gram + 1e-8 * np.diag(gram.diagonal()))
@@ -92,3 +114,7 @@ def _projected_sums(kernel: Kernel, points: Points, track: Track) -> Array:
     # What the span misses of a draw's pairing with itself, judged by leaving each landmark out.
     missed = np.mean(1 / inverse.diagonal()) * np.bincount(points.blocks, points.weights**2)
     return across @ inverse @ across.T + np.diag(missed)
+
+
+def _spaced(points: Points, count: int) -> Array:
+    return np.linspace(0, len(points.draws) - 1, count).astype(int)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_ksd.arrays._accuracy import Features
+from pymc_ksd.arrays._blas import one_blas_thread
 from pymc_ksd.arrays._check import Check
 from pymc_ksd.arrays._elements import N_FEATURES, Frame, Moments
 from pymc_ksd.arrays._joint import whitened_sums
@@ -23,6 +24,7 @@ class Standing:
     stein_ess: float
 
 
+@one_blas_thread()
 def standings(
     checks: Sequence[Check], layout: Layout, kernel: Kernel, track: Track
 ) -> list[Standing]:

@@ -52,8 +52,10 @@ class Taken:
 Rows = Array | Mapped | Taken
 
 
-def taken(array: Array | Taken, rows: Array | slice) -> Array | Taken:
+def taken(array: Rows, rows: Array | slice) -> Rows:
     """Return `array[rows]`, without copying."""
+    if isinstance(array, Mapped):
+        return Mapped(array.function, taken(array.source, rows))
     if isinstance(array, Taken):
         return Taken(array.source, array.index[rows])
     return array[rows] if isinstance(rows, slice) else Taken(array, rows)

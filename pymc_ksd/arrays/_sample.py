@@ -15,8 +15,8 @@ EXPECTED_MOVES = 30
 class Sample:
     """The distinct draws in their order, each weighted by its repeats."""
 
-    draws: Array | Taken
-    scores: Array | Taken
+    draws: Rows
+    scores: Rows
     discrete: Array
     weights: Array
     index: Array

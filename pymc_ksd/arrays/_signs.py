@@ -60,17 +60,23 @@ def evidence(sums: Array, inflation: Array | float) -> Array:
     return _discounted(_capped(sums * side, np.inf, 1), inflation)
 
 
-def pair_family(pair_sums: Array, signs: Array, blocks: Blocks) -> Family:
-    """Test that the sums of the Stein kernel between distant blocks have mean zero."""
+def pair_family(views: list[Array], signs: Array, blocks: Blocks) -> Family:
+    """Test that each view's sums of the Stein kernel between distant blocks have mean zero."""
+    observed, resampled = zip(*(_pair_scores(sums, signs, blocks) for sums in views), strict=True)
+    return Family(np.concatenate(observed), np.max(resampled, axis=0))
+
+
+def _pair_scores(pair_sums: Array, signs: Array, blocks: Blocks) -> tuple[Array, Array]:
     between = pair_sums * blocks.apart
     between /= max(np.abs(between).max(), TINY)
+    between /= max(np.linalg.norm(between), TINY)  # so that views share one scale
     single = between.astype(np.float32)
     resampled = each_row(lambda rows: np.einsum("ij,ij->i", rows @ single, rows), signs)
     # Each block's component along the observed discrepancy shows the skew that matters.
     along = between.sum(axis=1, keepdims=True)
     total = along.sum(axis=0)
     discounted = _discounted(along, blocks.inflation) * (along**2).sum()
-    return Family(np.where(total > 0, discounted / total.clip(TINY), total), resampled)
+    return np.where(total > 0, discounted / total.clip(TINY), total), resampled
 
 
 def adjusted_p_values(
