@@ -71,24 +71,30 @@ def test_a_model_is_compiled_once_until_it_changes(monkeypatch):
     monkeypatch.setattr(
         density.Density, "__init__", lambda *given: compiled.append(1) or compile_(*given)
     )
-    observed = np.array([1.0, 2.0])
+    settings = {"precision": 1.5}
+
+    def logp(value, mean):
+        return -settings["precision"] * (value - mean) ** 2 / 2
+
     with pm.Model() as model:
         x = pm.Normal("x", pm.Data("centre", 0.0))
-        pm.Normal("y", x, observed=observed)
+        pm.CustomDist("y", x, logp=logp, observed=[1.0, 2.0])
     trace = make_trace(prior_draws(model, 10), model)
 
     def assert_score(precision, pull):
         expected = pull - precision * trace["posterior"]["x"]
         np.testing.assert_allclose(pk.compute_scores(trace, model=model)["scores"]["x"], expected)
 
-    assert_score(3, 3)
-    assert_score(3, 3)
+    assert_score(4, 4.5)
+    assert_score(4, 4.5)
     assert len(compiled) == 1
     with model:
         pm.set_data({"centre": 4.0})
-        assert_score(3, 7)
+        assert_score(4, 8.5)
         pm.Potential("tilt", 2 * x)
-        assert_score(3, 9)
+        assert_score(4, 10.5)
+        settings["precision"] = 2.5
+        assert_score(6, 13.5)
 
 
 def test_a_check_does_not_keep_its_model_alive():

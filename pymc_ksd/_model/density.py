@@ -15,10 +15,11 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import NullTypeGradError
-from pytensor.graph import ancestors, graph_replace
+from pytensor.graph import ancestors, clone_replace, graph_replace
+from pytensor.graph.basic import equal_computations
 
 from pymc_ksd._model.graphs import as_plain, is_large, typed_like, with_large_data_shared
-from pymc_ksd._model.structure import is_continuous, model_fingerprint
+from pymc_ksd._model.structure import fingerprint, is_continuous
 from pymc_ksd._model.terms import log_density_terms, with_stable_logits
 from pymc_ksd._model.unconstrain import value_variable
 from pymc_ksd.arrays._blas import one_blas_thread
@@ -40,12 +41,11 @@ class Density:
     def __init__(
         self,
         model: pm.Model,
-        transforms: Mapping[str, Any],
+        variables: Mapping[str, Any],
+        terms: Mapping[str, Any],
         shapes: Mapping[str, tuple[int, ...]],
         compile_kwargs: Mapping[str, Any],
     ) -> None:
-        variables = {rv.name: value_variable(rv, transforms[rv.name]) for rv in model.free_RVs}
-        terms = log_density_terms(model, variables, transforms)
         continuous = [rv.name for rv in model.free_RVs if is_continuous(rv)]
         discrete = [name for name in variables if name not in continuous]
         dtypes = ["float64", *(variables[name].dtype for name in continuous)]
@@ -62,7 +62,8 @@ class Density:
                 self._pieces[variables[name]] = typed_like(variables[name], piece)
         self._terms, self._continuous = terms, [variables[name] for name in continuous]
 
-        logp = with_stable_logits(rewrite_pregrad(pt.sum(list(terms.values()))))
+        total = clone_replace(pt.sum(list(terms.values())))  # rewriting works in place
+        logp = with_stable_logits(rewrite_pregrad(total))
         try:
             score = self._gradient(logp)
         except (NotImplementedError, NullTypeGradError) as error:
@@ -161,12 +162,17 @@ def density_of(
     shapes: Mapping[str, tuple[int, ...]],
     compile_kwargs: Mapping[str, Any],
 ) -> Density:
-    """Compile the density, unless this thread just did so for the same graphs and data."""
-    # Graphs compare by identity. The fingerprint notices arrays that were edited in place.
-    graphs = [*model.basic_RVs, *model.potentials, *model.rvs_to_values.values()]
-    settings = model.check_bounds, pytensor.config.mode, dict(compile_kwargs)
-    key = graphs, dict(transforms), dict(shapes), model_fingerprint(model), settings
+    """Compile the density, unless this thread's last one for the model has the same graph."""
+    # The graph is built anew, since a CustomDist's function can read anything.
+    variables = {rv.name: value_variable(rv, transforms[rv.name]) for rv in model.free_RVs}
+    terms = log_density_terms(model, variables, transforms)
+    outputs, inputs = list(terms.values()), list(variables.values())
+    settings = model.check_bounds, pytensor.config.mode, dict(compile_kwargs), dict(shapes)
+    key = settings, list(terms), fingerprint(ancestors(outputs))  # arrays can be edited in place
+
     latest = vars(_thread).setdefault("latest", WeakKeyDictionary())
-    if model not in latest or latest[model][0] != key:
-        latest[model] = key, Density(model, transforms, shapes, compile_kwargs)
-    return latest[model][1].on_current_executor()
+    old_key, old_outputs, old_inputs, density = latest.get(model, [None] * 4)
+    if key != old_key or not equal_computations(outputs, old_outputs, inputs, old_inputs):
+        density = Density(model, variables, terms, shapes, compile_kwargs)
+        latest[model] = key, outputs, inputs, density
+    return density.on_current_executor()

@@ -1,5 +1,6 @@
 """What a model holds: its free variables, their labels, and what depends on what."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -90,8 +91,12 @@ def trace_variables(model: pm.Model) -> list[str]:
 
 def model_fingerprint(model: pm.Model) -> str:
     """Hash the operations and data, to tell whether results were computed for this model."""
+    return fingerprint(density_inputs(model))
+
+
+def fingerprint(variables: Iterable[Any]) -> str:
     digest = xxhash.xxh3_128()
-    for variable in density_inputs(model):
+    for variable in variables:
         digest.update(f"{variable.name} {variable.owner and variable.owner.op}".encode())
         if isinstance(variable, Constant | SharedVariable):
             value = variable.data if isinstance(variable, Constant) else variable.get_value()
