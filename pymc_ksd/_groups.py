@@ -85,7 +85,9 @@ def result_groups(
         "discrete": list(scored.discrete),
         "reported": reported,
         "scales": {name: scales[name] for name in reported},
-        "modes": [_described(mode, check.modes, scored, elements) for mode in check.modes],
+        "modes": [
+            _described(mode, check.regions.modes, scored, elements) for mode in check.regions.modes
+        ],
         "declined": _reason(scored, check),
     }
     joint = _joint(scored, check).assign(unreported_p_value=np.fmin.reduce([np.nan, *unreported]))

@@ -144,7 +144,7 @@ def compute_ksd(
         "kernel": repr(kernel),
         "random_seed": seed,
         "check_model": bool(check_model),
-        "search_budget": check.search_budget,
+        "search_budget": check.regions.search_budget,
         "deterministics": deterministics,
         "substituted": substituted,
         "trace_variables": watched,

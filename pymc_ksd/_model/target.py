@@ -10,8 +10,8 @@ from pymc_ksd._model.density import EVALUATION_ERRORS
 from pymc_ksd._model.graphs import as_plain, at_each_draw
 from pymc_ksd._model.scored import Scored, layout_of
 from pymc_ksd._model.transforms import name_of
-from pymc_ksd.arrays._check import Target
 from pymc_ksd.arrays._discrete import Discrete
+from pymc_ksd.arrays._target import Target
 from pymc_ksd.arrays._types import Array
 
 N_STARTS = 128

@@ -1,12 +1,10 @@
 """The whole check on arrays: is there an error, where, and how large."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from pymc_ksd.arrays import _search
 from pymc_ksd.arrays._accuracy import Features, stein_ess
 from pymc_ksd.arrays._blocks import Blocks
 from pymc_ksd.arrays._discrete import MAX_ELEMENTS, Discrete, flow_sums, usual_ess
@@ -14,16 +12,15 @@ from pymc_ksd.arrays._elements import N_FEATURES, Moments, feature_sums
 from pymc_ksd.arrays._families import SHARES, element_families, strongest
 from pymc_ksd.arrays._funnels import find_funnels, funnel_family
 from pymc_ksd.arrays._joint import Joint
-from pymc_ksd.arrays._layout import Layout
-from pymc_ksd.arrays._modes import Home, find_clusters, weigh_modes
 from pymc_ksd.arrays._moves import Walkers
 from pymc_ksd.arrays._precondition import Preconditioner
-from pymc_ksd.arrays._regions import Mode, chance_of_missing, list_modes
+from pymc_ksd.arrays._regions import Regions
 from pymc_ksd.arrays._sample import Sample
 from pymc_ksd.arrays._signs import N_RESAMPLES, Family, adjusted_p_values, draw_signs, pair_family
 from pymc_ksd.arrays._sizes import Sizes, first_order_sizes, marginal_quantiles, measured_sizes
 from pymc_ksd.arrays._tails import unbalanced_column
-from pymc_ksd.arrays._types import Array, LogDensity, Track, silently
+from pymc_ksd.arrays._target import Target
+from pymc_ksd.arrays._types import Array, Track, silently
 from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Kernel
 
@@ -32,18 +29,6 @@ LEAST_ALPHA = 0.001
 CHOSEN_DRAWS = "These draws were chosen to make the KSD small, so it cannot test them."
 NECK_DEPTH = 0.5  # how much deeper than the draws the posterior must reach, in sd
 MAX_SCALE_ELEMENTS = 200  # a funnel's scale is looked for in variables up to this size
-
-
-@dataclass(frozen=True)
-class Target:
-    """What is known of the target beyond its scores at the draws. Each part allows more checks."""
-
-    layout: Layout
-    logp: Array | None = None
-    log_density: LogDensity | None = None
-    starts: Callable[[np.random.Generator], Array] | None = None
-    search_budget: int = 0
-    discrete: Discrete | None = None
 
 
 @dataclass
@@ -88,15 +73,14 @@ class Check:
 
         self.continuous, self.discrete = Part(), Part()
         self.joint: Joint | None = None
-        self.modes: tuple[Mode, ...] = ()
-        self.search_budget, self.measured = 0, False
-        self._chance_of_missing = 1.0
+        self.regions, self.measured = Regions(), False
         self._necks: dict[int, float] = {}  # each funnel's element, and its neck's side
         if draws.shape[-1]:
             self._examine_continuous(kernel)
             if not self.declined:
                 self._examine_funnels()
-                self._examine_modes()
+                self.regions = Regions.find(self.sample, self.blocks, target, self._signs, rng)
+                self._families |= self.regions.families
         if target.discrete is not None and target.discrete.values.shape[1] <= MAX_ELEMENTS:
             self._examine_discrete(target.discrete)
 
@@ -177,31 +161,6 @@ class Check:
                 own = not any(funnel.column in stronger.scaled for stronger in funnels[:rank])
                 self._necks[element] = funnel.side * signs[element] * own
 
-    def _examine_modes(self) -> None:
-        sample, target = self.sample, self._target
-        # Given discrete values, the density has other modes than the draws' own.
-        if target.logp is None or target.discrete is not None:
-            return
-        logp, clusters = target.logp[sample.index], find_clusters(sample)
-        shares, peaks = None, []
-        if len(clusters) > 1 and (
-            found := weigh_modes(clusters, sample, logp, self.blocks, self._signs)
-        ):
-            shares, self._families["modes"] = found
-        searchable = (
-            sample.draws.shape[1] <= _search.MAX_COLUMNS
-            and target.search_budget >= _search.MIN_BUDGET
-        )
-        if shares is None and not searchable:
-            return
-        homes = [Home.fit(sample, logp, rows) for rows in clusters]
-        if searchable and target.log_density and target.starts:
-            best_draw, self.search_budget = sample.draws[logp.argmax()], target.search_budget
-            search = _search.Search(homes, best_draw, target.log_density, self.search_budget)
-            peaks = search.peaks(target.starts(self._rng), self._rng)
-        self.modes = list_modes(sample, target.layout, homes, shares, peaks)
-        self._chance_of_missing = chance_of_missing(self.modes, self.blocks)
-
     def _examine_discrete(self, discrete: Discrete) -> None:
         sums, variance = flow_sums(discrete, self.sample, self.blocks, self._rng, self._track)
         self._record(self.discrete, Features(sums, variance), discrete.variables)
@@ -234,7 +193,7 @@ class Check:
         self.chain_p_values = np.full(n_chains, np.nan)
         if not self.declined:
             p = adjusted_p_values(self._families, SHARES)
-            missing = max(self._chance_of_missing, 1 / (N_RESAMPLES + 1))
+            missing = max(self.regions.chance_of_missing, 1 / (N_RESAMPLES + 1))
             overall = float(min(missing, *(values.min() for values in p.values())))
             # Unbalanced draws can be condemned, but not cleared.
             self.declined = self.blocks.imbalance if overall > LEAST_ALPHA else ""
@@ -242,7 +201,7 @@ class Check:
             self.stein_ess_interval = (np.nan, np.nan)
             return
         self.p_value = overall
-        if self.modes:
+        if self.regions.modes:
             self.modes_p_value = float(min([missing, *p.get("modes", [])]))
         if "chain" in p:
             self.chain_p_values[: len(p["chain"])] = p["chain"]

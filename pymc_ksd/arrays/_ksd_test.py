@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pymc_ksd.arrays._blas import one_blas_thread
-from pymc_ksd.arrays._check import Check, Target
+from pymc_ksd.arrays._check import Check
 from pymc_ksd.arrays._input import as_chains, as_kernel, as_seed, one_per_draw
 from pymc_ksd.arrays._layout import Layout, Variable
 from pymc_ksd.arrays._regions import Mode
+from pymc_ksd.arrays._target import Target
 from pymc_ksd.arrays._types import Array, LogDensity, Seed
 from pymc_ksd.arrays._workers import using
 from pymc_ksd.errors import KSDError
@@ -129,7 +130,7 @@ def ksd_test(
         elements["mean_shift_se"],
         elements["log_sd_ratio_se"],
         check.chain_p_values,
-        check.modes,
+        check.regions.modes,
         check.declined,
     )
 

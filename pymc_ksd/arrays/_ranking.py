@@ -53,7 +53,9 @@ def standings(
         quadratic = 2 * (noise**2).sum()
         variance = max(4 * (noise.sum(axis=1) ** 2).sum() - quadratic, quadratic)
         # No kernel sees the modes' shares, so their squared total variation is added.
-        misplaced = sum(abs(mode.share_of_draws - mode.share_of_mass) for mode in check.modes) / 2
+        misplaced = (
+            sum(abs(mode.share_of_draws - mode.share_of_mass) for mode in check.regions.modes) / 2
+        )
         modes = misplaced**2 if check.modes_p_value <= 0.01 else 0.0
         se = np.sqrt(variance * blocks.inflation)
         results.append(

@@ -1,16 +1,18 @@
 """Bring together the modes that the draws reached and those that they missed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import scipy  # loads each submodule on first use
 
 from pymc_ksd.arrays._blocks import Blocks
 from pymc_ksd.arrays._layout import Layout
-from pymc_ksd.arrays._modes import Home
+from pymc_ksd.arrays._modes import Home, find_clusters, weigh_modes
 from pymc_ksd.arrays._rows import each_row
 from pymc_ksd.arrays._sample import Sample
-from pymc_ksd.arrays._search import Peak
+from pymc_ksd.arrays._search import MAX_COLUMNS, MIN_BUDGET, Peak, Search
+from pymc_ksd.arrays._signs import Family
+from pymc_ksd.arrays._target import Target
 from pymc_ksd.arrays._types import Array
 
 
@@ -38,7 +40,40 @@ class Mode:
     missed: bool
 
 
-def list_modes(
+@dataclass(frozen=True)
+class Regions:
+    """What the log density shows of the modes. The defaults stand for nothing found."""
+
+    modes: tuple[Mode, ...] = ()
+    families: dict[str, Family] = field(default_factory=dict)
+    """The test of the modes' shares, where they could be weighed."""
+    chance_of_missing: float = 1.0
+    search_budget: int = 0
+
+    @classmethod
+    def find(
+        cls, sample: Sample, blocks: Blocks, target: Target, signs: Array, rng: np.random.Generator
+    ) -> "Regions":
+        # Given discrete values, the density has other modes than the draws' own.
+        if target.logp is None or target.discrete is not None:
+            return cls()
+        logp, clusters = target.logp[sample.index], find_clusters(sample)
+        weighed = weigh_modes(clusters, sample, logp, blocks, signs) if len(clusters) > 1 else None
+        searchable = sample.draws.shape[1] <= MAX_COLUMNS and target.search_budget >= MIN_BUDGET
+        if not (weighed or searchable):
+            return cls()
+
+        homes, peaks, budget = [Home.fit(sample, logp, rows) for rows in clusters], [], 0
+        if searchable and target.log_density and target.starts:
+            budget = target.search_budget
+            search = Search(homes, sample.draws[logp.argmax()], target.log_density, budget)
+            peaks = search.peaks(target.starts(rng), rng)
+        shares, families = (weighed[0], {"modes": weighed[1]}) if weighed else (None, {})
+        modes = _list_modes(sample, target.layout, homes, shares, peaks)
+        return cls(modes, families, _chance_of_missing(modes, blocks), budget)
+
+
+def _list_modes(
     sample: Sample,
     layout: Layout,
     homes: list[Home],
@@ -73,7 +108,7 @@ def list_modes(
     )
 
 
-def chance_of_missing(modes: tuple[Mode, ...], blocks: Blocks) -> float:
+def _chance_of_missing(modes: tuple[Mode, ...], blocks: Blocks) -> float:
     """Bound the chance that exact draws would so neglect the missed modes, relabellings aside."""
     chances = [
         # Halving the mass allows for error in its estimate.
