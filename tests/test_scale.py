@@ -35,7 +35,7 @@ def test_a_wrong_correlation_that_the_landmarks_miss_is_still_found(n_draws, rng
 
 @pytest.mark.parametrize("shape", [(4, 500, 3000), (4, 30_000, 40)])
 def test_a_test_takes_under_twice_the_memory_of_its_input(shape, rng, monkeypatch):
-    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 2)
+    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 32)
     x = rng.normal(size=shape)
     x[:, 1::50] = x[:, ::50]  # repeats must not cost a copy
     s, logp = -x, -(x**2).sum(axis=-1) / 2

@@ -13,6 +13,7 @@ from pymc_ksd.arrays._types import T
 
 Map = Callable[[Iterable[Any]], Iterator[Any]]
 VALUES_AT_ONCE = 65_536
+MOST_IN_MEMORY = 4  # pieces; each has large temporaries, and more would only wait on memory
 
 
 def n_threads() -> int:
@@ -20,9 +21,9 @@ def n_threads() -> int:
 
 
 @contextlib.contextmanager
-def on_threads(function: Callable[[Any], Any]) -> Iterator[Map]:
+def on_threads(function: Callable[[Any], Any], most: int | None = None) -> Iterator[Map]:
     """Give a way to map `function` over a thread for each core. Ctrl-C drops waiting tasks."""
-    pool = ThreadPoolExecutor(max(n_threads() - 1, 1))
+    pool = ThreadPoolExecutor(max(min(n_threads(), most or n_threads()) - 1, 1))
     with one_blas_thread():
         try:
             yield functools.partial(_alongside, pool, function)
@@ -52,5 +53,5 @@ def runs(count: int, step: int) -> list[slice]:
 
 def in_pieces(function: Callable[[slice], T], count: int, size: int, least: int = 1) -> Iterator[T]:
     """Apply `function` in order to runs of `count` things that hold `size` values each."""
-    with on_threads(function) as spread:
+    with on_threads(function, MOST_IN_MEMORY) as spread:
         yield from spread(runs(count, max(VALUES_AT_ONCE // max(size, 1), least)))
