@@ -11,7 +11,7 @@ import pandas as pd
 from pymc_ksd import __version__
 from pymc_ksd._checking import check_scored
 from pymc_ksd._groups import result_groups, score_groups
-from pymc_ksd._model.scoring import score_trace
+from pymc_ksd._model.scoring import Scorer, Source, score_trace
 from pymc_ksd._model.structure import (
     free_inputs,
     given_or_active,
@@ -22,11 +22,11 @@ from pymc_ksd._model.structure import (
 )
 from pymc_ksd._progress import tracker
 from pymc_ksd._trace.containers import Trace, as_trace, with_groups
-from pymc_ksd._trace.results import find_results, require_results, trace_fingerprint
+from pymc_ksd._trace.results import Results, find_results, require_results, trace_fingerprint
 from pymc_ksd._trace.tables import VarNames, element_table, select, select_reported, variable_table
 from pymc_ksd._verdict import as_alpha, substitution, verdict
 from pymc_ksd.arrays._input import as_count, as_kernel, as_seed
-from pymc_ksd.arrays._types import Seed
+from pymc_ksd.arrays._types import Seed, silently
 from pymc_ksd.arrays._workers import using
 from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Kernel
@@ -150,6 +150,7 @@ def compute_ksd(
         "trace_variables": watched,
         "trace_fingerprint": trace_fingerprint(trace, watched),
         "model_fingerprint": model_fingerprint(backend),
+        "spot_logp": scored.spot_logp,
     }
     results = result_groups(scored, check, reported, settings)
     for name in substituted:
@@ -186,19 +187,21 @@ def diagnose(
     """
     alpha = as_alpha(alpha)
     trace, model = as_trace(idata), given_or_active(model)
-    if model is None:
-        results = require_results(trace)
-    else:
-        found = find_results(trace)
-        if not found or found.joint.attrs["model_fingerprint"] != model_fingerprint(
-            pymc_model(model)
-        ):
-            compute_ksd(trace, model=model, check_model=check_model, progressbar=progressbar)
-            found = require_results(trace)
-        results = found
-    problem, text = verdict(results, alpha)
+    if model is not None and not _is_for(model, trace, find_results(trace)):
+        compute_ksd(trace, model=model, check_model=check_model, progressbar=progressbar)
+    problem, text = verdict(require_results(trace), alpha)
     print(text)
     return problem
+
+
+def _is_for(model: Any, trace: Trace, results: Results | None) -> bool:
+    """Whether there are results, and they were computed with this model's density."""
+    if results is None or "spot_logp" not in results.joint.attrs:
+        return False
+    if results.joint.attrs["model_fingerprint"] != model_fingerprint(pymc_model(model)):
+        return False
+    source = Source.read(trace, model, check_model=False)
+    return Scorer(model, [source], None, silently).gives(source, results.setting("spot_logp"))
 
 
 def summary(

@@ -208,7 +208,8 @@ def _refuse_discrete(scored: Scored) -> None:
 
 def _curvature(scored: Scored) -> Array:
     """Return the Hessian's diagonal at each draw, by finite differences of the score."""
-    steps, origins = 1e-4 * scored.draws.std(axis=0), np.arange(len(scored.draws))
+    origins, varies = np.arange(len(scored.draws)), np.ptp(scored.draws, axis=0) > 0
+    steps = 1e-4 * np.where(varies, scored.draws.std(axis=0), 1.0)
     columns = [
         scored.log_density(scored.draws + step, origins)[1][:, index] - scored.scores[:, index]
         for index, step in enumerate(np.diag(steps))

@@ -205,11 +205,19 @@ def test_old_results_never_show(change, exact, prior_model):
     assert len(pk.summary(trace)) == 9
 
 
-def test_results_for_another_model_are_computed_again(rng):
+@pytest.mark.parametrize(
+    "prior",
+    [
+        lambda mean: pm.Normal("x", mean),
+        lambda mean: pm.CustomDist("x", logp=lambda x: -((x - mean) ** 2) / 2),
+        lambda mean: pm.CustomDist("x", dist=lambda size: pm.Normal.dist(mean, size=size)),
+    ],
+)
+def test_results_for_another_model_are_computed_again(prior, rng):
     models = [pm.Model(), pm.Model()]
     for mean, model in enumerate(models):
         with model:
-            pm.Normal("x", mean)
+            prior(mean)
     trace = make_trace({"x": rng.normal(size=(1, 500))}, model)
     pk.compute_ksd(trace, model=models[0], random_seed=7)
     assert not pk.diagnose(trace, model=models[0])

@@ -32,6 +32,12 @@ def test_thinning_keeps_groups_aligned_and_forfeits_the_p_value(regularize, fitt
     assert np.isnan(pk.summary(thinned).loc["joint", "p_value"])
 
 
+def test_regularised_thinning_takes_an_element_that_never_moved(exact, prior_model):
+    trace = edited(exact, posterior=lambda p: p.assign(mu=p["mu"] * 0 + 0.3))
+    thinned = pk.stein_thin(trace, 100, model=prior_model, regularize=True)
+    assert abs(np.log(thinned["posterior"]["sigma"]).mean()) < 0.1
+
+
 def test_weights_and_thinning_repair_a_wide_sample(exact, prior_model):
     trace = widened(exact, 1.6)
     mu = group(trace, "posterior")["mu"]

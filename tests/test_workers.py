@@ -63,6 +63,13 @@ def test_a_worker_killed_midway_is_survived(client, fitted, monkeypatch):
     pd.testing.assert_frame_equal(found, table(trace, model), rtol=1e-9)
 
 
+def test_a_closed_dask_client_is_named_as_the_cause(client, rng):
+    with Client(client.cluster, set_as_default=False) as other:
+        executor = other.get_executor()
+    with pytest.raises(pk.KSDError, match="client is closed"):
+        ksd_squared(*rng.normal(size=(2, 50, 3)), executor=executor)
+
+
 def test_a_plain_thread_pool_serves(fitted, rng):
     model, trace = fitted
     x = rng.normal(size=(500, 3))

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from pymc_ksd._model.density import Density
 from pymc_ksd._model.transforms import Tested
 from pymc_ksd.arrays._layout import Layout
 from pymc_ksd.arrays._types import Array
+
+N_SPOTS = 16
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,10 @@ class Free:
 
 def layout_of(variables: dict[str, Free]) -> Layout:
     return Layout(tuple(free.tested.variable for free in variables.values()))
+
+
+def spot_rows(n_draws: int) -> Array:
+    return np.linspace(0, n_draws - 1, N_SPOTS).astype(int)
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,11 @@ class Scored:
     @property
     def columns(self) -> dict[str, slice]:
         return dict(zip(self.continuous, self.layout.columns, strict=True))
+
+    @property
+    def spot_logp(self) -> list[float]:
+        """The log density at a few draws. It tells apart models that no hash of a graph can."""
+        return self.logp[spot_rows(len(self.logp))].tolist()
 
     @property
     def chains(self) -> tuple[Array, Array]:

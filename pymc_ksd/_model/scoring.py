@@ -14,7 +14,7 @@ from pymc_ksd._model.bambi import as_sampled
 from pymc_ksd._model.density import Density, density_of
 from pymc_ksd._model.mismatch import StoredLogp, changed_data
 from pymc_ksd._model.reading import Draws, read_draws
-from pymc_ksd._model.scored import Free, Scored
+from pymc_ksd._model.scored import Free, Scored, spot_rows
 from pymc_ksd._model.structure import is_continuous, pymc_model
 from pymc_ksd._model.transforms import describe, valid_transform
 from pymc_ksd._model.unconstrain import constrain, refuse, unconstrain, value_variable
@@ -91,7 +91,28 @@ class Scorer:
                 )
         return scored
 
+    def gives(self, source: Source, spot_logp: Sequence[float]) -> bool:
+        """Whether `Scored.spot_logp` would be as given, at the cost of those few draws alone."""
+        *_, density, points, integers = self._unconstrained(source.draws, self._valid)
+        rows = spot_rows(len(points))
+        logp = density(points[rows], integers[rows])[0]
+        return np.allclose(logp, spot_logp, rtol=64 * density.epsilon, atol=1e-6)
+
     def _score(self, draws: Draws, transforms: Mapping[str, Any]) -> Scored:
+        continuous, discrete, density, points, integers = self._unconstrained(draws, transforms)
+        logp, scores = np.empty(len(points)), np.empty(points.shape)
+        for start in self._track(range(0, len(points), density.batch_size), "Scoring draws"):
+            batch = slice(start, start + density.batch_size)
+            logp[batch], scores[batch] = density(points[batch], integers[batch])
+        _require_finite(density, points, integers, logp, scores, draws.posterior)
+        return Scored(
+            draws.posterior, continuous, discrete, density, points, integers, logp, scores
+        )
+
+    def _unconstrained(
+        self, draws: Draws, transforms: Mapping[str, Any]
+    ) -> tuple[dict[str, Free], dict[str, Free], Density, Array, Array]:
+        """Return the continuous and discrete variables, their density, and the rows of each."""
         model, values = self._model, {}
         continuous: dict[str, Free] = {}
         discrete: dict[str, Free] = {}
@@ -118,15 +139,7 @@ class Scorer:
             )
             for kind in (continuous, discrete)
         )
-        integers = integers.astype(np.int64)
-        logp, scores = np.empty(n_draws), np.empty(points.shape)
-        for start in self._track(range(0, n_draws, density.batch_size), "Scoring draws"):
-            batch = slice(start, start + density.batch_size)
-            logp[batch], scores[batch] = density(points[batch], integers[batch])
-        _require_finite(density, points, integers, logp, scores, draws.posterior)
-        return Scored(
-            draws.posterior, continuous, discrete, density, points, integers, logp, scores
-        )
+        return continuous, discrete, density, points, integers.astype(np.int64)
 
 
 def score_trace(

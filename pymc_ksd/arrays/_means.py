@@ -53,7 +53,7 @@ class SteinMean:
     method: Array
 
 
-@one_blas_thread(spare_scipy=True)
+@one_blas_thread()
 def stein_mean(
     values: ArrayLike,
     draws: ArrayLike,
@@ -98,7 +98,10 @@ def stein_mean(
     sample = Sample.merge_repeats(x, s, given)
     blocks = Blocks.cut(sample, memories=2)  # an MCSE can do with shorter blocks than a test
     if reason := blocks.shortfall or blocks.imbalance:
-        raise KSDError(f"There are too few effective draws for an MCSE. {reason} Draw more.")
+        raise KSDError(
+            f"There are too few effective draws for an MCSE. {reason} Draw more, or call diagnose "
+            "to learn which variable is slow or stuck."
+        )
     space = Space.of_rows(sample.draws, sample.scores, sample.weights, as_kernel(kernel), True)
 
     mean, variance = np.zeros(given.shape[1]), np.full(given.shape[1], np.inf)

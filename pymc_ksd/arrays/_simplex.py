@@ -61,4 +61,4 @@ def _solve(gram: Array, chosen: Array, ridge: float, target: Array) -> Array:
 
 
 def _times(gram: Array, vector: Array) -> Array:
-    return scipy.linalg.blas.dsymv(1.0, gram.T, vector)  # NumPy's BLAS would fight SciPy's
+    return scipy.linalg.blas.dsymv(1.0, gram.T, vector)

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pymc_ksd.arrays._blas import one_blas_thread
 from pymc_ksd.arrays._input import as_count, one_per_draw
 from pymc_ksd.arrays._pairs import Pairs, own_terms
 from pymc_ksd.arrays._simplex import least_on_simplex
@@ -11,6 +12,7 @@ from pymc_ksd.arrays._types import Array
 from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Kernel
 
+MANY_DRAWS = 2000  # enough for a Cholesky factor to gain from BLAS's threads
 ROW_TILE = 192  # with one row at a time, wider tiles save calls to BLAS
 
 
@@ -101,4 +103,5 @@ def stein_weights(
     1.0
     """
     gram = Space.of(draws, scores, kernel, precondition).gram("stein_weights")
-    return least_on_simplex(gram).reshape(np.shape(draws)[:-1])
+    with one_blas_thread(spare_scipy=len(gram) > MANY_DRAWS):
+        return least_on_simplex(gram).reshape(np.shape(draws)[:-1])

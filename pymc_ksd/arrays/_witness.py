@@ -87,7 +87,7 @@ def witness(
     return space.covariance.colour(whitened).reshape(given.shape)
 
 
-@one_blas_thread(spare_scipy=True)
+@one_blas_thread()
 def spectrum(
     draws: ArrayLike, scores: ArrayLike, *, kernel: Kernel | None = None, precondition: bool = True
 ) -> Spectrum:

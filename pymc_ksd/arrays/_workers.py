@@ -40,10 +40,13 @@ class _Parcel:
             return cls([payload])
         from distributed import Variable
 
+        client = vars(executor)["_client"]
+        if client.status != "running":
+            raise KSDError(f"The Dask client is {client.status}. Start one, and pass its executor.")
         # The scheduler keeps it, so a worker fetches it once, whichever others are lost.
         parcel = cls([])
         for run in runs(len(payload), MESSAGE_BYTES):
-            parcel.parts.append(variable := Variable(client=vars(executor)["_client"]))
+            parcel.parts.append(variable := Variable(client=client))
             weakref.finalize(parcel, variable.delete)
             variable.set(payload[run])
         return parcel
