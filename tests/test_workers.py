@@ -1,20 +1,24 @@
 """Executors, interrupts, threads and worker processes."""
 
+import ctypes
+import functools
+import itertools
 import os
 import signal
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
-from helpers import group_names, regression, sample
+from helpers import group_names, make_trace, prior_draws, regression, sample
 from threadpoolctl import threadpool_info
 
 import pymc_ksd as pk
-from pymc_ksd.arrays import ksd_squared
+from pymc_ksd.arrays import _blas, _threads, ksd_squared
 
 
 def table(trace, model, **kwargs):
@@ -98,6 +102,63 @@ def test_an_interrupt_leaves_the_trace_as_it_was_and_the_cores_free(fitted, monk
         pk.compute_ksd(trace, model=model)
     assert group_names(trace) == before
     assert threading.active_count() <= threads and threadpool_info() == blas
+
+
+@pytest.fixture
+def ctrl_c():
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    yield
+    signal.signal(signal.SIGINT, usual)
+
+
+@pytest.mark.usefixtures("ctrl_c")
+def test_ctrl_c_inside_compiled_code_is_a_keyboard_interrupt(monkeypatch):
+    send = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(("raise", ctypes.CDLL(None)))
+
+    @numba.njit
+    def score(point, discrete):
+        send(signal.SIGINT.value)
+        return 0.0, -point
+
+    model = regression()
+    trace = make_trace(prior_draws(model, 10), model)
+    monkeypatch.setattr("pymc.compile", lambda *given, **options: functools.partial(score))
+    with pytest.raises(KeyboardInterrupt):
+        pk.compute_scores(trace, model=model)
+
+
+@pytest.mark.usefixtures("ctrl_c")
+@pytest.mark.parametrize("moment", range(1, 5))
+@pytest.mark.parametrize("step", ["set_num_threads", "start"])
+def test_ctrl_c_as_threads_come_and_go_leaves_them_as_they_were(step, moment, rng, monkeypatch):
+    x, calls = rng.normal(size=(4000, 10)), itertools.count(1)
+    ksd_squared(x, -x)
+    owner = threading.Thread if step == "start" else type(_blas._libraries()[0])
+    original, before = getattr(owner, step), (set(threading.enumerate()), threadpool_info())
+
+    def then_interrupt(*given):
+        original(*given)
+        if next(calls) == moment:
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 5)
+    monkeypatch.setattr(owner, step, then_interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        ksd_squared(x, -x)
+    assert set(threading.enumerate()) <= before[0] and threadpool_info() == before[1]
+
+
+def test_an_error_in_another_thread_reaches_the_caller(monkeypatch):
+    caller, both = threading.current_thread(), threading.Barrier(2)
+
+    def work(item):
+        both.wait(60)
+        if threading.current_thread() is not caller:
+            raise MemoryError
+
+    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 2)
+    with pytest.raises(MemoryError), _threads.on_threads(work) as spread:
+        list(spread(range(2)))
 
 
 def test_one_model_can_be_checked_from_several_threads(fitted):

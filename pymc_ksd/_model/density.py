@@ -23,6 +23,7 @@ from pymc_ksd._model.structure import fingerprint, is_continuous
 from pymc_ksd._model.terms import log_density_terms, with_stable_logits
 from pymc_ksd._model.unconstrain import value_variable
 from pymc_ksd.arrays._blas import one_blas_thread
+from pymc_ksd.arrays._interrupts import unwrapping_interrupts
 from pymc_ksd.arrays._threads import Map
 from pymc_ksd.arrays._types import Array
 from pymc_ksd.arrays._workers import on_executor
@@ -104,7 +105,7 @@ class Density:
         points, discrete = (np.require(rows, requirements=["C", "A", "W"]) for rows in batch)
         logp, scores = np.empty(len(points)), np.empty(points.shape)
         repeated = (points[1:] == points[:-1]).all(1) & (discrete[1:] == discrete[:-1]).all(1)
-        with np.errstate(all="ignore"), self.blas_threads():
+        with np.errstate(all="ignore"), self.blas_threads(), unwrapping_interrupts():
             for row in range(len(points)):
                 if row and repeated[row - 1]:  # as most of Metropolis's draws are
                     logp[row], scores[row] = logp[row - 1], scores[row - 1]

@@ -22,6 +22,7 @@ from pymc_ksd._trace.containers import Trace, get_group
 from pymc_ksd._trace.labels import by_chain_and_draw
 from pymc_ksd.arrays._input import MAX_MAGNITUDE
 from pymc_ksd.arrays._rows import each_row
+from pymc_ksd.arrays._threads import runs
 from pymc_ksd.arrays._types import Array, Track
 from pymc_ksd.errors import KSDError, TraceMismatchError
 
@@ -101,9 +102,9 @@ class Scorer:
     def _score(self, draws: Draws, transforms: Mapping[str, Any]) -> Scored:
         continuous, discrete, density, points, integers = self._unconstrained(draws, transforms)
         logp, scores = np.empty(len(points)), np.empty(points.shape)
-        for start in self._track(range(0, len(points), density.batch_size), "Scoring draws"):
-            batch = slice(start, start + density.batch_size)
-            logp[batch], scores[batch] = density(points[batch], integers[batch])
+        with density.blas_threads():
+            for batch in self._track(runs(len(points), density.batch_size), "Scoring draws"):
+                logp[batch], scores[batch] = density(points[batch], integers[batch])
         _require_finite(density, points, integers, logp, scores, draws.posterior)
         return Scored(
             draws.posterior, continuous, discrete, density, points, integers, logp, scores

@@ -3,15 +3,15 @@
 import contextlib
 import functools
 import threading
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 
 import scipy.linalg  # noqa: F401  (loads the BLAS that numba calls, so that it can be limited)
 from threadpoolctl import LibController, ThreadpoolController
 
-# Limits are process-wide, so the first caller sets one and the last one lifts it.
+# Limits are process-wide, so the first thread sets one and the last one lifts it.
 _lock = threading.Lock()
-_holders: Counter[LibController] = Counter()
+_holders: defaultdict[LibController, set[int]] = defaultdict(set)
 _usual: dict[LibController, int] = {}
 
 
@@ -23,18 +23,28 @@ def _libraries() -> list[LibController]:
 @contextlib.contextmanager
 def one_blas_thread(spare_scipy: bool = False) -> Iterator[None]:
     """Hold BLAS to one thread. `spare_scipy` leaves SciPy's, which models use for large data."""
-    held = [lib for lib in _libraries() if not spare_scipy or "numpy" in lib.filepath]
-    with _lock:
-        for library in held:
-            if not _holders[library]:
-                _usual[library] = library.get_num_threads()
-                library.set_num_threads(1)
-        _holders.update(held)
+    thread = threading.get_ident()
+    wanted = (lib for lib in _libraries() if not spare_scipy or "numpy" in lib.filepath)
+    held = [library for library in wanted if thread not in _holders[library]]
     try:
-        yield
-    finally:
         with _lock:
-            _holders.subtract(held)
             for library in held:
                 if not _holders[library]:
-                    library.set_num_threads(_usual[library])
+                    _usual[library] = library.get_num_threads()
+                _holders[library].add(thread)
+                library.set_num_threads(1)
+        yield
+    finally:
+        try:
+            _release(held, thread)
+        except KeyboardInterrupt:  # or the user's BLAS would keep to one thread for good
+            _release(held, thread)
+            raise
+
+
+def _release(libraries: list[LibController], thread: int) -> None:
+    with _lock:
+        for library in libraries:
+            if _holders[library] == {thread}:
+                library.set_num_threads(_usual[library])
+            _holders[library].discard(thread)

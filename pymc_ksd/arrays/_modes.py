@@ -63,7 +63,7 @@ class Home:
         mean = weighted_sum(shares, x)
         covariance = sum(by_rows(lambda run: (x[run] - mean).T * shares[run] @ (x[run] - mean), x))
         # No distribution has more entropy than a Gaussian; narrow draws need the target's own.
-        entropy = np.linalg.slogdet(2 * np.pi * np.e * covariance)[1] / 2
+        entropy = (np.linalg.slogdet(2 * np.pi * covariance)[1] + len(mean)) / 2
         radius = shares @ each_row(ellipsoid.squared_radius, x)
         return cls(
             rows, ellipsoid, shares @ logp[rows] + max(entropy, ellipsoid.log_volume + radius / 2)

@@ -1,14 +1,15 @@
 """Work on this machine's cores, in pieces small enough to fit a cache and to notice Ctrl-C."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from queue import Empty, SimpleQueue
+from threading import Thread
 from typing import Any
 
 import numba
 
 from pymc_ksd.arrays._blas import one_blas_thread
+from pymc_ksd.arrays._interrupts import uninterrupted
 from pymc_ksd.arrays._types import T
 
 Map = Callable[[Iterable[Any]], Iterator[Any]]
@@ -23,28 +24,64 @@ def n_threads() -> int:
 @contextlib.contextmanager
 def on_threads(function: Callable[[Any], Any], most: int | None = None) -> Iterator[Map]:
     """Give a way to map `function` over a thread for each core. Ctrl-C drops waiting tasks."""
-    pool = ThreadPoolExecutor(max(min(n_threads(), most or n_threads()) - 1, 1))
+    team = _Team(function, min(n_threads(), most or n_threads()))
     with one_blas_thread():
         try:
-            yield functools.partial(_alongside, pool, function)
+            yield team.map
         finally:
-            pool.shutdown(cancel_futures=True)
+            team.stop()
 
 
-def _alongside(pool: Executor, function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-    """Map in order. The caller works too, since waking it for each result would cost a core."""
-    items = list(items)
-    if min(n_threads(), len(items)) < 2:
-        yield from map(function, items)
-        return
-    queued = {index: pool.submit(function, items[index]) for index in range(1, len(items))}
-    done, spare = {0: function(items[0])}, 1
-    for index in range(len(items)):
-        while index not in done and not queued[index].done() and spare < len(items):
-            if spare in queued and queued[spare].cancel():
-                done[spare] = function(items[spare])
-            spare += 1
-        yield done.pop(index) if index in done else queued.pop(index).result()
+class _Team:
+    """Threads that work beside the caller, since waking it for each result would cost a core.
+
+    They share simple queues. A Future is slower, and holds a lock that Ctrl-C can strand.
+    """
+
+    def __init__(self, function: Callable[[Any], Any], size: int) -> None:
+        self._function, self._size = function, size
+        self._helpers: list[Thread] = []
+        self._waiting: SimpleQueue[tuple[int, Any] | None] = SimpleQueue()
+        self._finished: SimpleQueue[tuple[int, Any] | BaseException] = SimpleQueue()
+
+    def map(self, items: Iterable[Any]) -> Iterator[Any]:
+        tasks, done = list(enumerate(items)), dict[int, Any]()
+        while len(self._helpers) + 1 < min(self._size, len(tasks)):
+            with uninterrupted():
+                (helper := Thread(target=self._help, daemon=True)).start()
+                self._helpers.append(helper)
+        for task in tasks:
+            self._waiting.put(task)
+        for index in range(len(tasks)):
+            while index not in done:
+                if self._finished.empty() and (own := self._take()):
+                    done[own[0]] = self._function(own[1])
+                elif isinstance(result := self._finished.get(), BaseException):
+                    raise result
+                else:
+                    done[result[0]] = result[1]
+            yield done.pop(index)
+
+    def stop(self) -> None:
+        while self._take():
+            pass
+        for _ in self._helpers:
+            self._waiting.put(None)
+        for helper in self._helpers:
+            helper.join()
+
+    def _take(self) -> tuple[int, Any] | None:
+        try:
+            return self._waiting.get_nowait()
+        except Empty:
+            return None
+
+    def _help(self) -> None:
+        while task := self._waiting.get():
+            try:
+                self._finished.put((task[0], self._function(task[1])))
+            except BaseException as error:
+                self._finished.put(error)
 
 
 def runs(count: int, step: int) -> list[slice]:
