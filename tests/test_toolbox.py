@@ -110,6 +110,18 @@ def test_thinning_picks_what_the_stein_thinning_package_picks(rng):
     np.testing.assert_array_equal(stein_thin(x, s, 60, kernel=IMQ(1.0), **PLAIN), expected)
 
 
+@pytest.mark.parametrize("n_elements", [1, 7])
+def test_thinning_picks_what_a_dense_search_picks_with_a_sum_of_kernels(n_elements, rng):
+    x, s, _ = targets.log_gamma(rng.normal(size=(250, n_elements)))
+    gram = dense.stein_matrix(dense.gaussian(2.0), x, s)
+    gram = gram + 0.5 * dense.stein_matrix(dense.polynomial(3.0, 2), x, s)
+    expected = []
+    for _ in range(25):
+        expected.append(np.argmin(gram.diagonal() + 2 * gram[expected].sum(axis=0)))
+    kernel = Gaussian(2.0) + 0.5 * Polynomial(3.0, degree=2)
+    np.testing.assert_array_equal(stein_thin(x, s, 25, kernel=kernel, **PLAIN), expected)
+
+
 def test_regularised_thinning_keeps_out_of_the_saddle(rng):
     x = rng.uniform(-6, 6, (3000, 1))
     centres, ones = np.array([[-3.0], [3.0]]), np.ones(2)

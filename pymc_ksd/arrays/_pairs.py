@@ -64,13 +64,12 @@ class Pairs:
         self._unit = np.sqrt(sizes[0] / sizes[1]) if all(sizes) else 1.0
         self._rows = self._tiled(rows)
         self._columns = self._rows if columns is None else self._tiled(columns)
-        for _, basic in self._terms:
-            compiled_for(basic)  # here, and not in each thread
 
     def sums(self, track: Track = silently) -> Array:
         """Sum wᵢ wⱼ u(xᵢ, xⱼ) over i in a block of the rows and j in a block of the columns."""
         sums = np.zeros([side.blocks[-1, -1] + 1 for side in (self._rows, self._columns)])
         tasks = self._tasks()
+        self._compile(one_row=False)
         with in_parallel(self._block_sums) as spread:
             parts = spread(tasks)
             for (rows, columns), part in zip(track(tasks, "Comparing pairs"), parts, strict=True):
@@ -86,6 +85,7 @@ class Pairs:
         count = len(self._columns.values)
         least = math.ceil(LEAST_ROW_WORK / self._work_per_row)
         panels = runs(count, max(math.ceil(count / n_threads()), least))
+        self._compile(one_row=True)
 
         def part(task: tuple[Tiles, slice]) -> Array:
             return self._tile_sums(task[0], self._columns.run(task[1]), upper=False)[0]
@@ -97,6 +97,11 @@ class Pairs:
 
         with on_threads(part) as spread:
             yield row
+
+    def _compile(self, one_row: bool) -> None:
+        """Compile now, and not in each thread."""
+        for _, basic in self._terms:
+            compiled_for(basic, one_row)
 
     @property
     def _work_per_row(self) -> int:

@@ -13,7 +13,7 @@ from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Kernel
 
 MANY_DRAWS = 2000  # enough for a Cholesky factor to gain from BLAS's threads
-ROW_TILE = 192  # with one row at a time, wider tiles save calls to BLAS
+ROW_TILE = 192  # with one row at a time, wider tiles are faster
 
 
 def stein_thin(

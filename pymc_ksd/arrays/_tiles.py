@@ -77,12 +77,13 @@ def tile_sums(
     sums = aligned_zeros(blocks[-1, -1] + 1, *columns.weights.shape)
     depth = min(DEPTH, rows.values.shape[2])
     scratch = (aligned_zeros(4, height, width), *(aligned_zeros(depth, n) for n in (height, width)))
-    compiled_for(kernel)(*rows[:3], blocks, *columns[:2], precision, upper, *scratch, sums)
+    add_tiles = compiled_for(kernel, one_row=height == 1)
+    add_tiles(*rows[:3], blocks, *columns[:2], precision, upper, *scratch, sums)
     return sums.reshape(len(sums), -1)
 
 
-def compiled_for(kernel: kernels.Basic) -> Callable[..., None]:
-    return _compile(kernel.profile, kernel.parameters, isinstance(kernel, kernels.Radial))
+def compiled_for(kernel: kernels.Basic, one_row: bool) -> Callable[..., None]:
+    return _compile(kernel.profile, kernel.parameters, isinstance(kernel, kernels.Radial), one_row)
 
 
 @numba.njit(cache=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
@@ -104,9 +105,20 @@ def _multiply(row: Array, column: Array, products: Array, x_plus_s: Array, y_plu
                     products[kind, i, j] += products[3, i, j]
 
 
+@_inlined
+def _multiply_row(row: Array, column: Array, products: Array) -> None:
+    """As `_multiply`, for a single row, where calling BLAS would cost more than the arithmetic."""
+    for k in range(row.shape[1]):
+        x, s = row[0, k, 0], row[1, k, 0]
+        for j in range(column.shape[2]):
+            y, t = column[0, k, j], column[1, k, j]
+            for kind, term in enumerate((x * y, s * t, (x + s) * (y + t))):
+                products[kind, 0, j] = term + (products[kind, 0, j] if k else 0.0)
+
+
 @functools.cache
 def _compile(
-    profile: Callable[..., Any], parameters: tuple[float, ...], radial: bool
+    profile: Callable[..., Any], parameters: tuple[float, ...], radial: bool, one_row: bool
 ) -> Callable[..., None]:
     """Compile with the parameters as constants, so that a power of ½ becomes a square root."""
     _inlined(profile)
@@ -128,7 +140,10 @@ def _compile(
         for b in range(len(columns)):
             yy, yt = column_dots[b, 0], column_dots[b, 1]
             for a in range(b + 1 if upper else len(rows)):
-                _multiply(rows[a], columns[b], products, x_plus_s, y_plus_t)
+                if one_row:
+                    _multiply_row(rows[a], columns[b], products)
+                else:
+                    _multiply(rows[a], columns[b], products, x_plus_s, y_plus_t)
                 share = 0.5 if upper and a == b else 1.0
                 for i in range(products.shape[1]):
                     xx, xs = row_dots[a, 0, i], row_dots[a, 1, i] + rows.shape[2]
@@ -143,7 +158,7 @@ def _compile(
     # Numba links cached code by name, and notices edits to this file alone. So each variant gets a
     # name of its own, and only our kernels, whose source is in that name, are kept on disk.
     sources = [inspect.getsource(module) for module in (kernels, _elementary)]
-    variant = f"{profile.__qualname__} {parameters} {sources}"
+    variant = f"{profile.__qualname__} {parameters} {one_row} {sources}"
     add_tiles.__qualname__ = f"tiles_{hashlib.sha256(variant.encode()).hexdigest()[:16]}"
     built_in = profile.__module__ == kernels.__name__
     signature = (
