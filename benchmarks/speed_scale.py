@@ -1,10 +1,11 @@
 """Large checks that run in a process of their own, for their peak memory and for Ctrl-C."""
 
 import os
-import resource
+import re
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -32,12 +33,17 @@ def _seconds(call):
     return time.perf_counter() - start
 
 
+def peak_mb():
+    """Linux's own figure. That of `getrusage` starts from the peak of the parent process."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
 def large_check(given, n_draws, n_elements):
     _check(given, 200, n_elements)()  # compiles
     return {
         "seconds": _seconds(_check(given, n_draws, n_elements)),
         "input_mb": 2 * 8 * n_draws * n_elements / 2**20,
-        "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        "peak_mb": peak_mb(),
     }
 
 
