@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from helpers import group_names, make_trace, prior_draws, regression, sample
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import pymc_ksd as pk
 from pymc_ksd.arrays import _blas, _threads, ksd_squared
@@ -23,6 +23,10 @@ from pymc_ksd.arrays import _blas, _threads, ksd_squared
 
 def table(trace, model, **kwargs):
     return pk.summary(pk.compute_ksd(trace, model=model, extend_inferencedata=False, **kwargs))
+
+
+def blas_thread_counts():
+    return {info["num_threads"] for info in threadpool_info() if info["user_api"] == "blas"}
 
 
 @pytest.fixture(scope="module")
@@ -133,7 +137,7 @@ def test_ctrl_c_inside_compiled_code_is_a_keyboard_interrupt(monkeypatch):
 def test_ctrl_c_as_threads_come_and_go_leaves_them_as_they_were(step, moment, rng, monkeypatch):
     x, calls = rng.normal(size=(4000, 10)), itertools.count(1)
     ksd_squared(x, -x)
-    owner = threading.Thread if step == "start" else type(_blas._libraries()[0])
+    owner = threading.Thread if step == "start" else type(_blas._blas().lib_controllers[0])
     original, before = getattr(owner, step), (set(threading.enumerate()), threadpool_info())
 
     def then_interrupt(*given):
@@ -167,6 +171,29 @@ def test_one_model_can_be_checked_from_several_threads(fitted):
         for found in pool.map(table, [trace] * 3, [model] * 3):
             pd.testing.assert_frame_equal(found, table(trace, model))
     assert threadpool_info() == blas
+
+
+@pytest.mark.parametrize("leaving", [(0, 1), (1, 0)])
+def test_blas_gets_its_threads_back_whichever_call_ends_last(leaving):
+    blas, calls = threadpool_info(), [_blas.one_blas_thread() for _ in range(2)]
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        threads = first, second
+        for thread, call in zip(threads, calls, strict=True):
+            thread.submit(call.__enter__).result()
+        assert blas_thread_counts() == {1}
+        for index in leaving:
+            threads[index].submit(calls[index].__exit__, None, None, None).result()
+        assert threadpool_info() == blas
+
+
+def test_another_thread_can_limit_blas_after_a_call(rng):
+    def limited():
+        with threadpool_limits(1):
+            return blas_thread_counts()
+
+    ksd_squared(*rng.normal(size=(2, 50, 3)))
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(limited).result() == {1}
 
 
 def test_sampling_in_worker_processes_after_a_check(fitted):

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pymc_ksd.arrays._blas import one_blas_thread
 from pymc_ksd.arrays._input import as_count, as_seed
 from pymc_ksd.arrays._pairs import own_terms, row_dots
 from pymc_ksd.arrays._space import Space
@@ -15,6 +16,7 @@ from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Gaussian, Kernel
 
 
+@one_blas_thread()
 def ksd_squared(
     draws: ArrayLike,
     scores: ArrayLike,

@@ -76,6 +76,7 @@ class _Team:
         except Empty:
             return None
 
+    @one_blas_thread()  # MKL and OpenMP builds keep a limit for each thread
     def _help(self) -> None:
         while task := self._waiting.get():
             try:
