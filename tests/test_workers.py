@@ -131,7 +131,14 @@ def test_ctrl_c_inside_compiled_code_is_a_keyboard_interrupt(monkeypatch):
         pk.compute_scores(trace, model=model)
 
 
-@pytest.mark.usefixtures("ctrl_c")
+@pytest.fixture
+def two_blas_threads():
+    """BLAS is left alone where it has one thread already."""
+    with threadpool_limits(2, "blas"):
+        yield
+
+
+@pytest.mark.usefixtures("ctrl_c", "two_blas_threads")
 @pytest.mark.parametrize("moment", range(1, 5))
 @pytest.mark.parametrize("step", ["set_num_threads", "start"])
 def test_ctrl_c_as_threads_come_and_go_leaves_them_as_they_were(step, moment, rng, monkeypatch):
