@@ -251,6 +251,16 @@ def speed_tools():
             }
 
 
+def speed_runtime():
+    for row in load("speed")["runtime"]:
+        cells = {"Ours": f"{row['ours']:.3g}", "Library's": f"{row['theirs']:.3g}"}
+        yield {
+            "Part": row["case"],
+            "In place of": row["library"],
+            "Measure": row["measure"],
+        } | cells
+
+
 def speed_functions():
     rows = load("speed")["functions"]
     for name in list(rows[0])[1:]:

@@ -117,6 +117,14 @@ def weights():
     yield row
 
 
+def runtime():
+    from benchmarks import speed_runtime as parts
+
+    for part in parts.thread_pool, parts.exp_and_log, parts.signal_handling:
+        for row in part():
+            yield dict(zip(("case", "library", "measure", "ours", "theirs"), row, strict=True))
+
+
 def scale():
     shapes = [(4000, 100), (4000, 1000), (4000, 50_000), (40_000, 100), (100_000, 10), (10**6, 10)]
     cases = [("arrays", shape) for shape in shapes]
@@ -182,7 +190,8 @@ def start_up():
 
 
 BY_PYMC = traces, start_up
-PARTS = (values, blas, kernel_costs, thinning, weights, functions, scale, interrupts, *BY_PYMC)
+ON_ARRAYS = values, blas, kernel_costs, thinning, weights, runtime
+PARTS = (*ON_ARRAYS, functions, scale, interrupts, *BY_PYMC)
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in PARTS}

@@ -8,21 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_ksd._checking import check_scored
-from pymc_ksd._model.scoring import Scorer, Source
-from pymc_ksd._model.structure import given_or_active, pymc_model, require_continuous
-from pymc_ksd._progress import tracker
+from pymc_ksd._arguments import as_kernel, as_seed
+from pymc_ksd._check.case import Case
+from pymc_ksd._check.pipeline import check
+from pymc_ksd._check.ranking import biases
+from pymc_ksd._check.report import CHOSEN_DRAWS
+from pymc_ksd._model.reading import read
+from pymc_ksd._model.scoring import Scorer
+from pymc_ksd._model.structure import given_or_active, pymc_model
+from pymc_ksd._runtime.executors import using
+from pymc_ksd._runtime.progress import showing_progress
 from pymc_ksd._trace.containers import Trace, as_trace, get_group
-from pymc_ksd._trace.results import CHOSEN
-from pymc_ksd.arrays._check import CHOSEN_DRAWS
-from pymc_ksd.arrays._input import as_kernel, as_seed
-from pymc_ksd.arrays._ranking import standings
-from pymc_ksd.arrays._types import Seed
-from pymc_ksd.arrays._workers import using
+from pymc_ksd._trace.scored import CHOSEN
+from pymc_ksd._types import Seed
 from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Kernel
 
-DISTINCT = 2.5  # standard errors
+DISTINCT = 2.5  # standard errors; equal samplers differ by more about once in 80 times
 
 
 def compare(
@@ -54,8 +56,8 @@ def compare(
         draw's: 0.01 means never more accurate than 100 independent draws. It is unbiased, so it can
         be slightly negative. ``se`` is its standard error; ``diff`` and ``dse`` are the difference
         from the best and its standard error. ``tied_with`` names the traces that cannot be told
-        apart from this one. ``p_value`` is that of `compute_ksd`. A trace with too few effective
-        draws has no bias, and comes last.
+        apart from this one. ``p_value`` and ``stein_ess`` are those of `compute_ksd`. A trace
+        without a p-value has no bias, is tied with none, and comes last.
     """
     if not isinstance(traces, Mapping) or not traces:
         raise KSDError('Give a dict of traces, such as {"nuts": idata, "advi": other}.')
@@ -63,35 +65,31 @@ def compare(
     if unknown := [name for name in seconds if name not in traces or not seconds[name] > 0]:
         raise KSDError(f"seconds needs a trace's name and a positive time. Check {unknown}.")
     model, kernel, seed = given_or_active(model), as_kernel(kernel), as_seed(random_seed)
-    backend, track = pymc_model(model), tracker(progressbar)
-    require_continuous(backend)
+    pymc_model(model)  # its faults are not any one trace's
 
-    sources = {}
+    readings, cases, reports = {}, [], []
     for name in sorted(traces, key=str):
         with _naming(name):
             trace = as_trace(traces[name])
-            sources[name] = Source.read(trace, model, check_model)
-            if CHOSEN in sources[name].draws.posterior.coords:
+            readings[name] = read(trace, model, check_model)
+            if CHOSEN in readings[name].posterior.coords:
                 raise KSDError(f"{CHOSEN_DRAWS} Compare the trace that they were chosen from.")
         stored = get_group(trace, "sample_stats").attrs | get_group(trace, "posterior").attrs
         seconds.setdefault(name, float(stored.get("sampling_time", np.nan)))
-    scorer = Scorer(model, list(sources.values()), compile_kwargs, track)
-    checks = []
-    with using(executor):
-        for name, source in sources.items():
+    scorer = Scorer(model, list(readings.values()), compile_kwargs)
+    with using(executor), showing_progress(progressbar):
+        for name, reading in readings.items():
             with _naming(name):
-                scored = scorer.score(source)
-                check = check_scored(scored, backend, kernel, seed, None, track, measure=False)
-                checks.append(check)
-        found = standings(checks, scored.layout, kernel, track)
-
-    table = pd.DataFrame([vars(standing) for standing in found], index=list(sources))
-    table["p_value"] = [check.p_value for check in checks]
+                scored = scorer.score(reading)
+                cases.append(Case.of(scored.sample, scored.target, kernel, seed, None))
+                reports.append(check(cases[-1]))
+        table = pd.DataFrame(biases(cases, reports), list(readings), ["bias", "se"])
+    table[["p_value", "stein_ess"]] = [(r.conclusion.p_value, r.stein_ess) for r in reports]
     # A negative estimate is only noise, and more noise should not win a tie.
     table = table.sort_values(["bias", "se"], key=lambda column: column.clip(0))
     bias, se = table["bias"].to_numpy(), table["se"].to_numpy()
     errors = np.hypot(se, se[:, None]) * (1 - np.eye(len(se)))
-    tied = ~(np.abs(bias - bias[:, None]) > DISTINCT * errors) & ~np.eye(len(se), dtype=bool)
+    tied = (np.abs(bias - bias[:, None]) <= DISTINCT * errors) & ~np.eye(len(se), dtype=bool)
     table = table.assign(
         rank=np.arange(len(table)),
         diff=bias - bias[0],

@@ -9,29 +9,23 @@ import numpy as np
 import pandas as pd
 
 from pymc_ksd import __version__
-from pymc_ksd._checking import check_scored
-from pymc_ksd._groups import result_groups, score_groups
-from pymc_ksd._model.scoring import Scorer, Source, score_trace
-from pymc_ksd._model.structure import (
-    free_inputs,
-    given_or_active,
-    model_fingerprint,
-    pymc_model,
-    require_continuous,
-    trace_variables,
-)
-from pymc_ksd._progress import tracker
+from pymc_ksd._arguments import as_alpha, as_budget, as_kernel, as_seed
+from pymc_ksd._check.case import Case
+from pymc_ksd._check.pipeline import check
+from pymc_ksd._model import structure
+from pymc_ksd._model.reading import read
+from pymc_ksd._model.scoring import Scorer, score_traces, spots
+from pymc_ksd._model.structure import given_or_active, model_fingerprint, pymc_model
+from pymc_ksd._runtime.executors import using
+from pymc_ksd._runtime.progress import showing_progress
 from pymc_ksd._trace.containers import Trace, as_trace, with_groups
+from pymc_ksd._trace.groups import VARIABLE_STATS, result_groups, score_groups
 from pymc_ksd._trace.results import Results, find_results, require_results, trace_fingerprint
 from pymc_ksd._trace.tables import VarNames, element_table, select, select_reported, variable_table
-from pymc_ksd._verdict import as_alpha, substitution, verdict
-from pymc_ksd.arrays._input import as_count, as_kernel, as_seed
-from pymc_ksd.arrays._types import Seed, silently
-from pymc_ksd.arrays._workers import using
+from pymc_ksd._trace.verdict import substitution, verdict
+from pymc_ksd._types import Seed
 from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Kernel
-
-COLUMNS = ["ksd", "stein_ess", "mean_shift", "sd_ratio", "p_value"]
 
 _log = logging.getLogger("pymc.ksd")  # under PyMC's logger, which shows notes by default
 
@@ -57,10 +51,9 @@ def compute_scores(
         names of PyMC's value variables, such as ``sigma_log__``.
     """
     trace, model = as_trace(idata), given_or_active(model)
-    require_continuous(pymc_model(model))
-    track = tracker(progressbar)
-    with using(executor):
-        scored = score_trace(trace, model, check_model, compile_kwargs, track)
+    structure.require_continuous(pymc_model(model))
+    with using(executor), showing_progress(progressbar):
+        (scored,) = score_traces([trace], model, check_model, compile_kwargs)
     return with_groups(trace, score_groups(scored), extend_inferencedata)
 
 
@@ -127,32 +120,32 @@ def compute_ksd(
     """
     trace, model = as_trace(idata), given_or_active(model)
     kernel, seed, backend = as_kernel(kernel), as_seed(random_seed), pymc_model(model)
-    if search_budget is not None:
-        search_budget = as_count(search_budget, "search_budget", least=0)
-    deterministics = {v.name: free_inputs(backend, v.name) for v in backend.deterministics}
+    search_budget = as_budget(search_budget)
+    deterministics = {
+        v.name: structure.free_inputs(backend, v.name) for v in backend.deterministics
+    }
     sources = {rv.name: [rv.name] for rv in backend.free_RVs} | deterministics
     reported, substituted = select(sources, var_names, filter_vars)
 
-    track = tracker(progressbar)
-    with using(executor):
-        scored = score_trace(trace, model, check_model, compile_kwargs, track)
-        check = check_scored(scored, backend, kernel, seed, search_budget, track, measure=True)
+    with using(executor), showing_progress(progressbar):
+        (scored,) = score_traces([trace], model, check_model, compile_kwargs)
+        case = Case.of(scored.sample, scored.target, kernel, seed, search_budget)
+        report = check(case, scored.chosen)
 
-    watched = trace_variables(backend)
+    watched = structure.trace_variables(backend)
     settings = {
         "pymc_ksd_version": __version__,
         "kernel": repr(kernel),
         "random_seed": seed,
         "check_model": bool(check_model),
-        "search_budget": check.regions.search_budget,
         "deterministics": deterministics,
         "substituted": substituted,
         "trace_variables": watched,
         "trace_fingerprint": trace_fingerprint(trace, watched),
         "model_fingerprint": model_fingerprint(backend),
-        "spot_logp": scored.spot_logp,
+        "spot_logp": spots(scored.sample.logp).tolist(),
     }
-    results = result_groups(scored, check, reported, settings)
+    results = result_groups(scored, report, reported, settings)
     for name in substituted:
         _log.info(substitution(name, deterministics[name]))
     return with_groups(trace, results.groups, extend_inferencedata)
@@ -183,7 +176,7 @@ def diagnose(
     Returns
     -------
     bool
-        True if the draws are off, or if there are too few effective draws to tell.
+        True if the draws are off, or if they cannot be cleared.
     """
     alpha = as_alpha(alpha)
     trace, model = as_trace(idata), given_or_active(model)
@@ -200,8 +193,8 @@ def _is_for(model: Any, trace: Trace, results: Results | None) -> bool:
         return False
     if results.joint.attrs["model_fingerprint"] != model_fingerprint(pymc_model(model)):
         return False
-    source = Source.read(trace, model, check_model=False)
-    return Scorer(model, [source], None, silently).gives(source, results.setting("spot_logp"))
+    reading = read(trace, model, check_model=False)
+    return Scorer(model, [reading], None).gives(reading, results.setting("spot_logp"))
 
 
 def summary(
@@ -235,5 +228,5 @@ def summary(
     for name in substituted:
         _log.info(substitution(name, results.setting("deterministics")[name]))
     table = (element_table if kind == "elements" else variable_table)(results, names)
-    joint = {name: float(results.joint.get(name, np.nan)) for name in COLUMNS}
-    return pd.concat([pd.DataFrame(joint, index=["joint"]), table[COLUMNS]])
+    joint = {name: float(results.joint.get(name, np.nan)) for name in VARIABLE_STATS}
+    return pd.concat([pd.DataFrame(joint, index=["joint"]), table[list(joint)]])

@@ -7,19 +7,17 @@ import pandas as pd
 import xarray as xr
 
 from pymc_ksd import arrays
-from pymc_ksd._groups import by_column, sample_coords
-from pymc_ksd._model.scored import Scored
-from pymc_ksd._model.scoring import Scorer, Source
+from pymc_ksd._check.report import CHOSEN_DRAWS
+from pymc_ksd._model.scoring import score_traces
 from pymc_ksd._model.structure import given_or_active, pymc_model, require_continuous
-from pymc_ksd._model.validity import require_identity
-from pymc_ksd._progress import tracker
+from pymc_ksd._runtime.progress import showing_progress
+from pymc_ksd._target.smoothness import require_identity
+from pymc_ksd._tools.thinning import curvature
 from pymc_ksd._trace.containers import Trace, as_trace, get_group
 from pymc_ksd._trace.labels import SAMPLE_DIMS, by_chain_and_draw
-from pymc_ksd._trace.results import CHOSEN
+from pymc_ksd._trace.scored import CHOSEN, Scored
 from pymc_ksd._trace.selection import select_draws
 from pymc_ksd._trace.tables import VarNames, element_labels, select
-from pymc_ksd.arrays._check import CHOSEN_DRAWS
-from pymc_ksd.arrays._types import Array
 from pymc_ksd.errors import KSDError, UnsupportedModelError
 from pymc_ksd.kernels import Kernel
 
@@ -57,9 +55,12 @@ def stein_thin(
     """
     (scored,) = _scored([idata], model, check_model, progressbar)
     _refuse_discrete(scored)
-    extras = {"logp": scored.logp, "curvature": _curvature(scored)} if regularize else {}
+    state = scored.sample[:]
+    extras = (
+        {"logp": state.logp, "curvature": curvature(state, scored.target)} if regularize else {}
+    )
     chosen = arrays.stein_thin(
-        scored.draws, scored.scores, n_draws, kernel=kernel, precondition=precondition, **extras
+        state.points, state.scores, n_draws, kernel=kernel, precondition=precondition, **extras
     )
     return select_draws(as_trace(idata), chosen)
 
@@ -84,7 +85,7 @@ def stein_weights(
     (scored,) = _scored([idata], model, check_model, progressbar)
     _refuse_discrete(scored)
     weights = arrays.stein_weights(*scored.chains, kernel=kernel)
-    return xr.DataArray(weights, sample_coords(scored), SAMPLE_DIMS, "weight")
+    return xr.DataArray(weights, scored.sample_coords, SAMPLE_DIMS, "weight")
 
 
 def stein_mean(
@@ -153,7 +154,7 @@ def witness(
     traces = [idata] if at is None else [idata, get_group(as_trace(at), "posterior")]
     scored = _scored(traces, model, check_model, progressbar)
     values = arrays.witness(*scored[0].chains, scored[-1].chains[0], kernel=kernel)
-    return by_column(scored[-1], values, sample_coords(scored[-1]))
+    return scored[-1].by_column(values)
 
 
 def spectrum(
@@ -191,27 +192,15 @@ def spectrum(
 def _scored(traces: list[Trace], model: Any, check_model: bool, progressbar: bool) -> list[Scored]:
     model = given_or_active(model)
     require_continuous(pymc_model(model))
-    sources = [Source.read(as_trace(trace), model, check_model) for trace in traces]
-    scorer = Scorer(model, sources, None, tracker(progressbar))
-    scored = [scorer.score(source) for source in sources]
-    require_identity(scored[0], np.random.default_rng(0))
+    with showing_progress(progressbar):
+        scored = score_traces([as_trace(trace) for trace in traces], model, check_model)
+    require_identity(scored[0].sample, scored[0].target, np.random.default_rng(0))
     return scored
 
 
 def _refuse_discrete(scored: Scored) -> None:
-    if scored.discrete:
+    if names := [variable.name for variable in scored.target.discrete.variables]:
         raise UnsupportedModelError(
-            f"Scores say nothing of the discrete {', '.join(scored.discrete)}, so choosing or "
+            f"Scores say nothing of the discrete {', '.join(names)}, so choosing or "
             "weighting draws by them would distort those. Marginalize them first."
         )
-
-
-def _curvature(scored: Scored) -> Array:
-    """Return the Hessian's diagonal at each draw, by finite differences of the score."""
-    origins, varies = np.arange(len(scored.draws)), np.ptp(scored.draws, axis=0) > 0
-    steps = 1e-4 * np.where(varies, scored.draws.std(axis=0), 1.0)
-    columns = [
-        scored.log_density(scored.draws + step, origins)[1][:, index] - scored.scores[:, index]
-        for index, step in enumerate(np.diag(steps))
-    ]
-    return np.transpose(columns) / steps

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from pymc_ksd._arguments import as_alpha
 from pymc_ksd._trace.results import require_results
-from pymc_ksd._verdict import as_alpha, verdict
+from pymc_ksd._trace.verdict import verdict
 from pymc_ksd.diagnostics import compute_ksd
 
 
@@ -24,7 +25,7 @@ def assert_samples_posterior(
     Raises
     ------
     AssertionError
-        With the verdict, if the draws are off or if there are too few effective draws to tell.
+        With the verdict, if the draws are off or if they cannot be cleared.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
     alpha = as_alpha(alpha)

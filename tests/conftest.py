@@ -7,7 +7,7 @@ from helpers import SCHOOLS, make_trace, regression, sample
 @pytest.fixture(autouse=True)
 def no_progress_bar(monkeypatch):
     """A bar would come and go with the machine's speed, and change what tests capture."""
-    monkeypatch.setattr("pymc_ksd._progress.PATIENCE", np.inf)
+    monkeypatch.setattr("pymc_ksd._runtime.progress.PATIENCE", np.inf)
 
 
 @pytest.fixture

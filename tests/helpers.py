@@ -6,6 +6,7 @@ import pymc as pm
 import xarray as xr
 
 PYMC_5 = pm.__version__.startswith("5.")
+UNCOMPILED = "FAST_COMPILE"  # for work beside the code under test, where compiling costs most
 SCHOOLS = ["Choate", "Écija $1 <b>", "St. Paul's"]
 
 
@@ -42,7 +43,7 @@ def make_trace(draws, model):
 
 
 def prior_draws(model, n_draws=1000, seed=1):
-    values = pm.draw(model.free_RVs, n_draws, random_seed=seed)
+    values = pm.draw(model.free_RVs, n_draws, random_seed=seed, mode=UNCOMPILED)
     values = values if isinstance(values, list) else [values]
     return {
         rv.name: v.reshape(2, -1, *v.shape[1:])

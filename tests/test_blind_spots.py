@@ -31,8 +31,7 @@ def test_a_missed_mode_is_found_and_weighed(two_modes, rng, capsys):
 
 def test_the_search_keeps_to_its_budget(two_modes, rng, monkeypatch):
     trace = make_trace({"x": rng.normal(-5, 0.5, (2, 250))}, two_modes)
-    monkeypatch.setattr("pymc_ksd._checking.SUSPICIOUS", 0)
-    monkeypatch.setattr("pymc_ksd.arrays._check.SUSPICIOUS", 0)
+    monkeypatch.setattr("pymc_ksd._check.pipeline.SUSPICIOUS", 0)
     counts, evaluate = [], Density.__call__
 
     def counted(self, points, discrete):
@@ -145,7 +144,7 @@ def test_discrete_elements_that_cannot_move_alone_are_said_to_be_unchecked(rng, 
     with pm.Model() as model:
         pm.Normal("x", pm.Multinomial("k", 5, [0.5, 0.5]), 1)
     k = rng.multinomial(5, [0.5, 0.5], (2, 500))
-    assert not pk.diagnose(make_trace({"k": k, "x": rng.normal(k)}, model), model=model)
+    assert pk.diagnose(make_trace({"k": k, "x": rng.normal(k)}, model), model=model)
     assert "Not checked: k." in capsys.readouterr().out
 
 

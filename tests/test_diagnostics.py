@@ -12,7 +12,7 @@ import xarray as xr
 from helpers import PYMC_5, SCHOOLS, edited, group, group_names, make_trace
 
 import pymc_ksd as pk
-from pymc_ksd import _progress
+from pymc_ksd._runtime import progress
 
 GROUPS = ["ksd", "ksd_elements", "ksd_marginals", "ksd_variables"]
 ONE = {"school": "Choate", "year": 2021}
@@ -235,7 +235,7 @@ def test_absent_and_future_results_are_errors(exact, prior_model):
 
 @pytest.mark.parametrize("progressbar", [True, False])
 def test_long_work_shows_a_bar(progressbar, exact, prior_model, monkeypatch, capsys):
-    monkeypatch.setattr(_progress, "PATIENCE", -1)
+    monkeypatch.setattr(progress, "PATIENCE", -1)
     pk.compute_ksd(exact, model=prior_model, progressbar=progressbar)
     assert ("Scoring draws" in capsys.readouterr().out) is progressbar
 

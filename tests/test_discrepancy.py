@@ -13,11 +13,12 @@ from hypothesis import strategies as st
 from benchmarks import targets
 from pymc_ksd import KSDError
 from pymc_ksd._elementary import decay, logarithm
+from pymc_ksd._stein.formula import own_terms
+from pymc_ksd._stein.pairs import Points, block_sums
+from pymc_ksd._stein.precondition import Preconditioner
+from pymc_ksd._stein.tiles import DEPTH, TILE
+from pymc_ksd._target.layout import Layout, Variable
 from pymc_ksd.arrays import ksd_squared
-from pymc_ksd.arrays._layout import Layout, Variable
-from pymc_ksd.arrays._pairs import Points, block_sums, own_terms
-from pymc_ksd.arrays._precondition import Preconditioner
-from pymc_ksd.arrays._tiles import DEPTH, TILE
 from pymc_ksd.kernels import IMQ, Gaussian, Linear, Matern, Polynomial, Radial
 
 
@@ -78,7 +79,7 @@ def test_block_sums_match_autodiff(kernel, function, n_draws, rng):
 
 @pytest.mark.parametrize("n_elements", [2, 2 * DEPTH + 3])
 def test_sums_that_span_many_tasks_match_a_dense_version(n_elements, rng, monkeypatch):
-    monkeypatch.setattr("pymc_ksd.arrays._pairs.LEAST_WORK", 1)
+    monkeypatch.setattr("pymc_ksd._stein.pairs.LEAST_WORK", 1)
     x, s = rng.normal(size=(2, 7 * TILE + 1, n_elements))
     weights, blocks = rng.uniform(size=len(x)), np.arange(len(x)) // 50
     members = (blocks == np.arange(blocks[-1] + 1)[:, None]) * weights
@@ -152,7 +153,9 @@ def test_a_gaussian_targets_covariance_is_found_from_wrong_draws(condition, rng)
 @pytest.mark.parametrize("n_draws", [45, 400])
 def test_reported_sds_match_the_dense_map(n_draws, rng):
     extensions = {0: rng.normal(size=4), 1: rng.normal(size=8)}
-    layout = Layout((Variable((3, 7), extensions=extensions), Variable((9,), -1.0, reverse=True)))
+    layout = Layout(
+        (Variable("a", (3, 7), 1.0, extensions), Variable("b", (9,), -1.0, reverse=True))
+    )
     fitted = Preconditioner.fit(*rng.normal(size=(2, n_draws, 30)))
     linear, covariance = layout.report(np.eye(30)), fitted.times(np.eye(30))
     np.testing.assert_allclose(layout.sd(fitted) ** 2, np.diag(linear.T @ covariance @ linear))

@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytest
 import zoo
-from helpers import group, group_names, make_trace, prior_draws, sample
+from helpers import UNCOMPILED, group, group_names, make_trace, prior_draws, sample
 from pymc.distributions import transforms
 from scipy import special, stats
 
@@ -36,7 +36,7 @@ def on_sampling_scale(name, model):
             u = pm.Logistic("x_cut_circle__", shape=3)
             angle = np.array([0, np.pi, 0]) + np.pi * pm.math.tanh(u / 2)
             pm.Potential("circle", np.array([2, 8, 0.01]) * pm.math.cos(angle - [0.5, 3.1, 0]))
-    return (twin if twin.free_RVs else model).compile_logp()
+    return (twin if twin.free_RVs else model).compile_logp(mode=UNCOMPILED)
 
 
 @pytest.mark.parametrize("name", [*zoo.SUPPORTED, *zoo.REFUSED])

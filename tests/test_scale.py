@@ -10,13 +10,14 @@ import pytest
 from helpers import make_trace, prior_draws
 
 import pymc_ksd as pk
+from pymc_ksd._check.families import joint
 from pymc_ksd._model import density
-from pymc_ksd.arrays import _joint, ksd_squared, ksd_test, stein_thin
+from pymc_ksd.arrays import ksd_squared, ksd_test, stein_thin
 
 
 @pytest.mark.parametrize("shift", [0, 0.1])
 def test_the_linear_estimator_for_many_draws_is_near_the_exact_value(shift, rng, monkeypatch):
-    monkeypatch.setattr(_joint, "MAX_EXACT", 2000)
+    monkeypatch.setattr(joint, "MAX_EXACT", 2000)
     x = rng.normal(shift, size=(4, 2000, 6))
     result = ksd_test(x, -x)
     assert result.ksd**2 == pytest.approx(ksd_squared(x, -x), rel=0.03)
@@ -25,8 +26,8 @@ def test_the_linear_estimator_for_many_draws_is_near_the_exact_value(shift, rng,
 
 @pytest.mark.parametrize("n_draws", [3000, 6000])
 def test_a_wrong_correlation_that_the_landmarks_miss_is_still_found(n_draws, rng, monkeypatch):
-    monkeypatch.setattr(_joint, "MAX_EXACT", 2000)
-    monkeypatch.setattr(_joint, "N_LANDMARKS", 8)
+    monkeypatch.setattr(joint, "MAX_EXACT", 2000)
+    monkeypatch.setattr(joint, "N_LANDMARKS", 8)
     x = rng.normal(size=(4, n_draws // 4, 20))
     assert ksd_test(x, -x).p_value > 0.01
     x[..., 1] = 0.6 * x[..., 0] + 0.8 * x[..., 1]

@@ -8,6 +8,7 @@ from stein_thinning.thinning import thin
 
 from benchmarks import targets
 from pymc_ksd import KSDError
+from pymc_ksd._tools.means import fit_controls
 from pymc_ksd.arrays import (
     independent_test,
     ksd_squared,
@@ -17,7 +18,6 @@ from pymc_ksd.arrays import (
     stein_weights,
     witness,
 )
-from pymc_ksd.arrays._means import fit_controls
 from pymc_ksd.kernels import IMQ, Gaussian, Linear, Matern, Polynomial
 
 PLAIN = {"precondition": False}

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from benchmarks import targets
-from pymc_ksd import KSDError
+from pymc_ksd import KSDError, UnsupportedModelError
 from pymc_ksd.arrays import ksd_squared, ksd_test
 from pymc_ksd.kernels import IMQ, Gaussian, Linear, Matern, Polynomial
 
@@ -41,11 +41,23 @@ EXACT = {
 }
 
 
+@pytest.fixture(scope="module")
+def exact_p_values():
+    return {name: p_values(make, 100) for name, make in EXACT.items()}
+
+
 @pytest.mark.parametrize("name", EXACT)
-def test_false_alarms_keep_to_the_level(name):
-    p = p_values(EXACT[name], 100)
+def test_false_alarms_keep_to_the_level(name, exact_p_values):
+    p = exact_p_values[name]
     assert np.isnan(p).mean() < 0.15
     assert (p <= 0.05).sum() <= stats.binom.ppf(0.999, 100, 0.05)
+
+
+@pytest.mark.parametrize("level", [0.01, 0.05, 0.2, 0.5])
+def test_pooled_p_values_are_neither_too_small_nor_far_too_large(level, exact_p_values):
+    p = np.concatenate(list(exact_p_values.values()))
+    least, most = stats.binom.ppf([0.001, 0.999], len(p), [level / 2, level])
+    assert least <= (p <= level).sum() <= most
 
 
 def test_scores_of_infinite_variance_decline_or_keep_to_the_level():
@@ -130,6 +142,39 @@ def test_the_log_density_shows_wrong_mode_weights(n_elements, widths, rng):
         assert [m.share_of_mass for m in result.modes] == pytest.approx([0.5, 0.5], abs=0.04)
 
 
+def half_normal(points):
+    return np.where(points > 0, -(points**2) / 2, -np.inf).sum(axis=1), -points
+
+
+def test_a_bare_function_is_probed_for_walls(rng):
+    x = np.abs(rng.normal(size=SHAPE))
+    with pytest.raises(UnsupportedModelError, match="abruptly to zero"):
+        ksd_test(x, -x, log_density=half_normal)
+
+
+def test_a_bare_function_is_searched_for_modes(rng):
+    def log_density(points):
+        if np.abs(points).max() > 60:
+            raise FloatingPointError
+        centres, widths = np.array([[0.0, 0], [12, 0]]), np.ones(2)
+        return targets.mixture(points, centres, widths, np.array([0.3, 0.7]))[:0:-1]
+
+    x = rng.normal(size=(2, 500, 2))
+    # The user's own logp may differ from the function's by a constant.
+    result = ksd_test(x, -x, logp=50 - (x**2).sum(axis=-1) / 2, log_density=log_density)
+    assert result.p_value < 0.001
+    assert [mode.share_of_mass for mode in result.modes] == pytest.approx([0.3, 0.7], abs=0.03)
+    assert ksd_test(x, -x, log_density=log_density, search_budget=0).p_value > 0.01
+
+
+def test_a_function_in_single_precision_is_not_taken_to_jump(rng):
+    def log_density(points):
+        return (-1e4 - (points**2).sum(axis=1) / 2).astype(np.float32), -points
+
+    x = rng.normal(size=SHAPE)
+    assert ksd_test(x, -x, log_density=log_density).p_value > 0.01
+
+
 def test_draws_that_stop_short_of_a_neck_are_found(rng):
     z = targets.ar1(rng, (4, 1000, 8), 0.5)
     z[..., 0] = stats.truncnorm(-1.6, np.inf).ppf(stats.norm.cdf(z[..., 0]))
@@ -160,6 +205,8 @@ def test_calls_from_several_threads_agree(rng):
         ({"logp": np.zeros(3)}, "one for each draw"),
         ({"logp": np.full(SHAPE[:2], -np.inf)}, "NaN or infinity"),
         ({"log_density": lambda x: (x, x)}, "must return log densities of shape"),
+        ({"log_density": half_normal}, "not finite at"),
+        ({"search_budget": -1}, "0 or more"),
     ],
 )
 def test_bad_arguments(arguments, pattern, rng):

@@ -18,7 +18,9 @@ from helpers import group_names, make_trace, prior_draws, regression, sample
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import pymc_ksd as pk
-from pymc_ksd.arrays import _blas, _threads, ksd_squared
+from pymc_ksd._runtime import blas as _blas
+from pymc_ksd._runtime.threads import on_threads
+from pymc_ksd.arrays import ksd_squared
 
 
 def table(trace, model, **kwargs):
@@ -96,12 +98,10 @@ def test_an_interrupt_leaves_the_trace_as_it_was_and_the_cores_free(fitted, monk
     blas = threadpool_info()
 
     def interrupting(steps, description):
-        for step in steps:
-            if description == "Comparing pairs" and step:
-                raise KeyboardInterrupt
-            yield step
+        yield steps[0]
+        raise KeyboardInterrupt
 
-    monkeypatch.setattr("pymc_ksd.diagnostics.tracker", lambda progressbar: interrupting)
+    monkeypatch.setattr("pymc_ksd._stein.pairs.track", interrupting)
     with pytest.raises(KeyboardInterrupt):
         pk.compute_ksd(trace, model=model)
     assert group_names(trace) == before
@@ -168,7 +168,7 @@ def test_an_error_in_another_thread_reaches_the_caller(monkeypatch):
             raise MemoryError
 
     monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 2)
-    with pytest.raises(MemoryError), _threads.on_threads(work) as spread:
+    with pytest.raises(MemoryError), on_threads(work) as spread:
         list(spread(range(2)))
 
 

@@ -13,11 +13,10 @@ import pymc_extras
 import xarray as xr
 
 from benchmarks.study import models
-from pymc_ksd._model.scoring import score_trace
+from pymc_ksd._model.scoring import score_traces
 from pymc_ksd._trace.containers import as_trace
-from pymc_ksd._verdict import stated_errors
+from pymc_ksd._trace.verdict import stated_errors
 from pymc_ksd.arrays import ksd_test
-from pymc_ksd.arrays._types import silently
 
 CACHE = Path(__file__).parents[1] / "cache"
 SIZES = ("mean_shift", "sd_ratio", "mean_shift_se", "log_sd_ratio_se")
@@ -42,15 +41,17 @@ def posterior_of(draws):
 
 
 def score(posterior, model):
-    return score_trace(as_trace(posterior), model, False, None, silently)
+    return score_traces([as_trace(posterior)], model, check_model=False)[0]
+
+
+def log_density_of(scored):
+    """The function that `ksd_test` takes, for a model without discrete variables."""
+    return lambda points: scored.target.log_density(points, np.empty((len(points), 0), dtype=int))
 
 
 def worst_element(scored, edited):
     """Return the element that heads the verdict on edited unconstrained draws, or None."""
-
-    def log_density(points):
-        return scored.log_density(points, np.zeros(len(points), dtype=int))
-
+    log_density = log_density_of(scored)
     scores = log_density(np.vstack(list(edited)))[1].reshape(edited.shape)
     result = ksd_test(edited, scores, log_density=log_density)
     table = pd.DataFrame({name: getattr(result, name) for name in SIZES})

@@ -61,7 +61,7 @@ def run(name, settings):
         )
         trace = pm.sample(**fits.SAMPLING | {"chains": 4 * runs}, **options, random_seed=rng)
     scored = fits.score(trace["posterior"], centred)
-    x, s = (v.reshape(runs, 4, 1000, -1) for v in (scored.draws, scored.scores))
+    x, s = (v.reshape(runs, 4, 1000, -1) for v in scored.chains)
     results = [ksd_test(*pair, random_seed=rng) for pair in zip(x, s, strict=True)]
     named = np.array([result.element_p_values[0] for result in results])
     return rates([result.p_value for result in results]) | {

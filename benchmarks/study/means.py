@@ -21,16 +21,17 @@ CASES = {
 
 
 def quadrature(scored, names, reach, step, constrain):
-    columns = np.concatenate([np.r_[scored.columns[name]] for name in names])
-    rest = np.setdiff1d(np.arange(scored.draws.shape[1]), columns)
-    centre = scored.draws.mean(axis=0)
-    root = np.linalg.cholesky(np.atleast_2d(np.cov(scored.draws[:, columns].T)))
+    runs = dict(zip(scored.namings, scored.target.continuous.columns, strict=True))
+    columns = np.concatenate([np.r_[runs[name]] for name in names])
+    rest = np.setdiff1d(np.arange(scored.sample.draws.shape[1]), columns)
+    centre = scored.sample.draws.mean(axis=0)
+    root = np.linalg.cholesky(np.atleast_2d(np.cov(scored.sample.draws[:, columns].T)))
     probes = np.vstack([np.zeros(len(centre)), np.eye(len(centre))[rest]])
     log_masses, means = [], []
     for node in itertools.product(np.arange(-reach, reach, step), repeat=len(columns)):
         point = centre.copy()
         point[columns] += root @ node
-        logp, scores = scored.log_density(point + probes, np.zeros(len(probes), dtype=int))
+        logp, scores = fits.log_density_of(scored)(point + probes)
         slope, precision = scores[0, rest], scores[0, rest] - scores[1:, rest]
         point[rest] += (move := np.linalg.solve(precision, slope))
         log_masses.append(logp[0] + slope @ move / 2 - np.linalg.slogdet(precision)[1] / 2)
@@ -40,8 +41,10 @@ def quadrature(scored, names, reach, step, constrain):
 
 def run(name, settings):
     scored = fits.score(fits.draws(name, "nuts", 1), fits.model_named(name))
-    sizes = [run.stop - run.start for run in scored.layout.columns]
-    logged = np.repeat([free.transform is not None for free in scored.continuous.values()], sizes)
+    sizes = [run.stop - run.start for run in scored.target.continuous.columns]
+    logged = np.repeat(
+        [naming.value_name != name for name, naming in scored.namings.items()], sizes
+    )
 
     def constrain(x):
         return np.where(logged, np.exp(x * logged), x)
@@ -66,11 +69,11 @@ def run(name, settings):
 
 def _repairs(scored, name, settings):
     """Root mean squared error of the means and log sds, for 1,000 draws 1.5 times too wide."""
-    mean, sd = scored.draws.mean(axis=0), scored.draws.std(axis=0)
+    mean, sd = scored.sample.draws.mean(axis=0), scored.sample.draws.std(axis=0)
     found = {"wide": [], "weighted": [], "thinned": []}
     for rng in generators(name, settings, 5):
-        x = mean + 1.5 * (rng.choice(scored.draws, 1000, replace=False) - mean)
-        s = scored.log_density(x, np.zeros(1000, dtype=int))[1]
+        x = mean + 1.5 * (rng.choice(scored.sample.draws, 1000, replace=False) - mean)
+        s = fits.log_density_of(scored)(x)[1]
         counts = np.bincount(stein_thin(x, s, 100), minlength=1000)
         for key, weights in zip(found, (None, stein_weights(x, s), counts), strict=True):
             centre = np.average(x, 0, weights)

@@ -16,7 +16,8 @@ def run(case, settings):
     name, method = CASES[case]
     posterior = fits.reference(name) if method == "stan" else fits.draws(name, method, 1)
     scored = fits.score(posterior, fits.model_named(name))
-    x, s, logp = (scored.by_chain(v) for v in (scored.draws, scored.scores, scored.logp))
+    x, s = scored.chains
+    logp = scored.sample.logp.reshape(x.shape[:2])
     length = min(LENGTHS[method], x.shape[1])
     sets = [(slice(0, 4), slice(i, i + length)) for i in range(0, x.shape[1] - length + 1, length)]
     if method == "stan":
@@ -37,7 +38,7 @@ def run(case, settings):
 
 def _edits(scored, rng):
     """Shift or narrow each element in turn, in 4 × 1,000 draws, and see if it is the one named."""
-    x = scored.by_chain(scored.draws)[:4, :1000]
+    x = scored.chains[0][:4, :1000]
     named = {"shifted": [], "narrowed": []}
     for element in rng.permutation(x.shape[-1])[:10]:
         column = x[..., element]

@@ -9,7 +9,7 @@ import pymc_ksd as pk
 from benchmarks.study import fits, models
 from pymc_ksd._trace.results import require_results
 from pymc_ksd._trace.tables import element_table
-from pymc_ksd._verdict import stated_errors
+from pymc_ksd._trace.verdict import stated_errors
 
 CASES = list(models.MODELS)
 
@@ -24,7 +24,7 @@ def true_error(draws, reference):
 
 def run(name, settings):
     model = fits.model_named(name)
-    reference = fits.score(fits.reference(name), model).draws
+    reference = fits.score(fits.reference(name), model).sample.draws
     counts = dict.fromkeys(
         ("fits", "stated", "right", "large", "large_stated", "array_stated", "array_right"), 0
     )
@@ -38,7 +38,7 @@ def run(name, settings):
             failures.append(f"{method}: {str(error)[:70]}")
             continue
         scored = fits.score(posterior, model)
-        draws = scored.draws
+        draws = scored.sample.draws
         shift = (draws.mean(axis=0) - reference.mean(axis=0)) / reference.std(axis=0)
         truth = np.column_stack([shift, np.log(draws.std(axis=0) / reference.std(axis=0))])
         results = require_results(trace)
@@ -52,7 +52,7 @@ def run(name, settings):
             [np.abs(shift) > 0.5, (truth[:, 1] < np.log(0.7)) | (truth[:, 1] > np.log(1.4))]
         )
         # What arrays give without the log density: flagged elements' sizes, if not small.
-        bare = pk.arrays.ksd_test(draws, scored.scores)
+        bare = pk.arrays.ksd_test(draws, scored.sample.scores)
         guess = np.column_stack([bare.mean_shift, np.log(bare.sd_ratio)])
         given = (bare.element_p_values <= 0.01)[:, None] & (np.abs(guess) > 0.2)
         found = [1, np.isfinite(stated).sum(), right.sum(), large.sum(), (large & right).sum()]
@@ -69,7 +69,7 @@ def run(name, settings):
     nuts = fits.draws(name, "nuts", 1).isel(draw=slice(-250, None))
     if name != "centred_schools":
         ess = pk.compute_ksd(nuts, model=model, progressbar=False)["ksd"]["stein_ess"].item()
-        ranking["nuts"] = [true_error(fits.score(nuts, model).draws, reference), ess]
+        ranking["nuts"] = [true_error(fits.score(nuts, model).sample.draws, reference), ess]
         posteriors["nuts"] = nuts
     error, ess = np.transpose(list(ranking.values()))
     posteriors.pop("early_advi", None)

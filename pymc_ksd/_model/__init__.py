@@ -1,4 +1,1 @@
-"""From draws to unconstrained values, scores and log densities.
-
-Only this package imports PyMC and PyTensor.
-"""
+"""From a model and a trace to a Target and a Sample. Only this package imports PyMC or PyTensor."""

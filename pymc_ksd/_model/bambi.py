@@ -55,9 +55,7 @@ def _centred_intercepts(posterior: xr.Dataset, model: Any) -> dict[str, xr.DataA
                 dim for dim in posterior[slope].dims if dim not in (*SAMPLE_DIMS, *intercept.dims)
             ]
             coords = {dim: list(pymc_model(model).coords[dim]) for dim in dims}
-            at_means = posterior[slope] * xr.DataArray(
-                means if dims else means.item(), coords, dims
-            )
-            intercept = intercept + at_means.sum(dims, skipna=False)
+            at_means = xr.DataArray(means if dims else means.item(), coords, dims)
+            intercept = intercept + (posterior[slope] * at_means).sum(dims, skipna=False)
         intercepts[name] = intercept
     return intercepts

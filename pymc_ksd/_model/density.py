@@ -1,6 +1,5 @@
 """The compiled log density and score, in unconstrained space and with the Jacobian."""
 
-import contextlib
 import copy
 import functools
 import math
@@ -22,16 +21,16 @@ from pymc_ksd._model.graphs import as_plain, is_large, typed_like, with_large_da
 from pymc_ksd._model.structure import fingerprint, is_continuous
 from pymc_ksd._model.terms import log_density_terms, with_stable_logits
 from pymc_ksd._model.unconstrain import value_variable
-from pymc_ksd.arrays._blas import one_blas_thread
-from pymc_ksd.arrays._interrupts import unwrapping_interrupts
-from pymc_ksd.arrays._threads import Map
-from pymc_ksd.arrays._types import Array
-from pymc_ksd.arrays._workers import on_executor
+from pymc_ksd._runtime.blas import one_blas_thread
+from pymc_ksd._runtime.executors import on_executor
+from pymc_ksd._runtime.interrupts import unwrapping_interrupts
+from pymc_ksd._runtime.threads import Map
+from pymc_ksd._target.target import EVALUATION_ERRORS
+from pymc_ksd._types import Array
 from pymc_ksd.errors import UnsupportedModelError
 
-# How an Op says that it cannot be evaluated at a point, as when a Cholesky factor fails.
-EVALUATION_ERRORS = (ArithmeticError, AssertionError, IndexError, RuntimeError, ValueError)
-POINTS_PER_TASK = 16
+Named = Mapping[str, Any]
+POINTS_PER_TASK = 16  # so that the 64 walkers keep four workers busy
 
 _thread = threading.local()  # a compiled model is not safe to share between threads
 
@@ -40,12 +39,7 @@ class Density:
     """A model's log density over a flat vector of continuous values and one of discrete values."""
 
     def __init__(
-        self,
-        model: pm.Model,
-        variables: Mapping[str, Any],
-        terms: Mapping[str, Any],
-        shapes: Mapping[str, tuple[int, ...]],
-        compile_kwargs: Mapping[str, Any],
+        self, model: pm.Model, variables: Named, terms: Named, shapes: Named, compile_kwargs: Named
     ) -> None:
         continuous = [rv.name for rv in model.free_RVs if is_continuous(rv)]
         discrete = [name for name in variables if name not in continuous]
@@ -76,16 +70,12 @@ class Density:
             )
         self._function.trust_input = True
         self._spread: Map | None = None
-        self._much_data = any(map(is_large, ancestors(outputs)))
+        self.much_data = any(map(is_large, ancestors(outputs)))
 
     def on_current_executor(self) -> "Density":
         density = copy.copy(self)
         density._spread = on_executor(self._evaluate)
         return density
-
-    def blas_threads(self) -> contextlib.AbstractContextManager[None]:
-        """Leave BLAS its threads only where the model's products may be large enough to gain."""
-        return one_blas_thread(spare_scipy=self._much_data)
 
     def __call__(self, points: Array, discrete: Array) -> tuple[Array, Array]:
         """Return log densities and scores; NaN where the model cannot be evaluated."""
@@ -105,7 +95,7 @@ class Density:
         points, discrete = (np.require(rows, requirements=["C", "A", "W"]) for rows in batch)
         logp, scores = np.empty(len(points)), np.empty(points.shape)
         repeated = (points[1:] == points[:-1]).all(1) & (discrete[1:] == discrete[:-1]).all(1)
-        with np.errstate(all="ignore"), self.blas_threads(), unwrapping_interrupts():
+        with np.errstate(all="ignore"), one_blas_thread(self.much_data), unwrapping_interrupts():
             for row in range(len(points)):
                 if row and repeated[row - 1]:  # as most of Metropolis's draws are
                     logp[row], scores[row] = logp[row - 1], scores[row - 1]
@@ -157,12 +147,7 @@ class Density:
         )
 
 
-def density_of(
-    model: pm.Model,
-    transforms: Mapping[str, Any],
-    shapes: Mapping[str, tuple[int, ...]],
-    compile_kwargs: Mapping[str, Any],
-) -> Density:
+def density_of(model: pm.Model, transforms: Named, shapes: Named, compile_kwargs: Named) -> Density:
     """Compile the density, unless this thread's last one for the model has the same graph."""
     # The graph is built anew, since a CustomDist's function can read anything.
     variables = {rv.name: value_variable(rv, transforms[rv.name]) for rv in model.free_RVs}

@@ -13,9 +13,9 @@ from pytensor.graph import FunctionGraph, ancestors, graph_replace, rewrite_grap
 from pytensor.graph.traversal import explicit_graph_inputs
 from pytensor.tensor.rewriting.basic import topo_constant_folding
 
-from pymc_ksd.arrays._types import Array
+from pymc_ksd._types import Array
 
-NUMBA_CONSTANT_BYTES = 10**6
+NUMBA_CONSTANT_BYTES = 10**6  # numba's own limit on an array that it compiles in
 
 
 def as_plain(variable: Any) -> Any:

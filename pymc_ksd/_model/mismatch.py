@@ -9,18 +9,18 @@ import pymc as pm
 import xarray as xr
 from pymc.backends.arviz import find_constants, find_observations
 
-from pymc_ksd._model.scored import Scored
 from pymc_ksd._model.structure import density_inputs, is_continuous, labels_of
+from pymc_ksd._runtime.rows import by_rows
 from pymc_ksd._trace.containers import Trace, get_group
 from pymc_ksd._trace.labels import SAMPLE_DIMS, aligned, at_same_draws
-from pymc_ksd.arrays._rows import by_rows
-from pymc_ksd.arrays._types import Array
+from pymc_ksd._trace.scored import Scored
+from pymc_ksd._types import Array
 from pymc_ksd.errors import TraceMismatchError
 
 SKIP = "To check draws that were edited or come from another model, pass check_model=False."
 # With one of these beside it, NUTS saw the other variables only part-way through each draw.
 OTHER_STEPS = {"accept", "accepted", "nstep_in", "scaling", "p_jump", "variable_inclusion"}
-MAX_SUBSETS = 512
+MAX_SUBSETS = 512  # every split of nine variables between two steps
 
 
 def changed_data(trace: Trace, model: pm.Model) -> TraceMismatchError | None:
@@ -85,10 +85,10 @@ class StoredLogp:
 
     def require_match(self, scored: Scored) -> None:
         """Raise unless it equals the model's, up to a constant and NumPyro's sign."""
-        logp, x, s = scored.logp, scored.draws, scored.scores
+        logp, x, s = scored.sample.logp, scored.sample.draws, scored.sample.scores
         slopes = by_rows(lambda run: (np.abs(s[run]) * (np.abs(x[run]) + 1)).sum(axis=1), x)
         size = np.abs(logp) + np.concatenate(list(slopes))
-        tolerance = 1e-4 + 8 * max(self.epsilon, scored.density.epsilon) * np.median(size)
+        tolerance = 1e-4 + 8 * max(self.epsilon, scored.target.epsilon) * np.median(size)
         error = min(_spread(logp - self.values), _spread(logp + self.values))
         if error > tolerance and not self._taken_midway(scored, tolerance):
             raise TraceMismatchError(
@@ -100,18 +100,16 @@ class StoredLogp:
 
     def _taken_midway(self, scored: Scored, tolerance: float) -> bool:
         """Whether NUTS ran before a custom step, and so saw some variables' previous values."""
-        columns = scored.layout.columns
+        columns = scored.target.continuous.columns
         rows = np.linspace(1, len(self.values) - 1, 5).astype(int)
         sizes = sorted(range(1, len(columns)), key=lambda size: min(size, len(columns) - size))
         subsets = (runs for size in sizes for runs in itertools.combinations(columns, size))
         for runs in itertools.islice(subsets, MAX_SUBSETS):
-            points = scored.draws[rows]
+            mixed = scored.sample[rows]
             for run in runs:
-                points[:, run] = scored.draws[rows - 1, run]
-            if (
-                np.median(np.abs(scored.log_density(points, rows)[0] - self.values[rows]))
-                < tolerance
-            ):
+                mixed.points[:, run] = scored.sample.draws[rows - 1, run]
+            logp = scored.target.at(mixed.points, mixed.discrete).logp
+            if np.median(np.abs(logp - self.values[rows])) < tolerance:
                 return True
         return False
 

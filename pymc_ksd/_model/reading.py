@@ -1,33 +1,64 @@
 """Read each free variable's draws from a trace, in the model's order."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_ksd._model.structure import free_labels, is_continuous
+from pymc_ksd._arguments import check_size
+from pymc_ksd._model.bambi import as_sampled
+from pymc_ksd._model.mismatch import StoredLogp, changed_data
+from pymc_ksd._model.structure import free_labels, is_continuous, pymc_model
 from pymc_ksd._model.unconstrain import constrain, refuse
 from pymc_ksd._trace.containers import Trace, get_group
-from pymc_ksd._trace.labels import SAMPLE_DIMS, Labels, aligned, at_same_draws
-from pymc_ksd.arrays._input import check_size
-from pymc_ksd.arrays._types import Array
+from pymc_ksd._trace.labels import SAMPLE_DIMS, Labels, aligned, at_same_draws, by_chain_and_draw
+from pymc_ksd._types import Array
 from pymc_ksd.errors import KSDError, TraceMismatchError
 
 
 @dataclass(frozen=True)
-class Draws:
-    """The free variables' draws. Arrays have one row for each flattened draw."""
+class Reading:
+    """What a trace says. Arrays have one row for each flattened draw."""
 
     posterior: xr.Dataset
     labelled: dict[str, xr.DataArray]
     values: dict[str, Array]
-    unconstrained: dict[str, Array]
-    """What the sampler kept, under names such as `sigma_log__`."""
+    unconstrained: dict[str, Array]  # what the sampler kept, under names such as `sigma_log__`
+    stored: StoredLogp | None
+    changed: TraceMismatchError | None
 
 
-def read_draws(trace: Trace, posterior: xr.Dataset, model: pm.Model) -> Draws:
+def read(trace: Trace, model: Any, check_model: bool) -> Reading:
+    backend = pymc_model(model)
+    posterior = as_sampled(by_chain_and_draw(get_group(trace, "posterior")), model)
+    stored = StoredLogp.find(trace, posterior, backend) if check_model else None
+    changed = changed_data(trace, backend) if check_model else None
+    # Predictions can overwrite the stored data, so log densities that match have the last word.
+    if changed and stored is None:
+        raise changed
+    with blaming(changed):
+        return Reading(posterior, *_free_variables(trace, posterior, backend), stored, changed)
+
+
+@contextlib.contextmanager
+def blaming(changed: TraceMismatchError | None) -> Iterator[None]:
+    """Report changed data as the cause of any fault in the draws."""
+    try:
+        yield
+    except KSDError:
+        if changed:
+            raise changed from None
+        raise
+
+
+def _free_variables(
+    trace: Trace, posterior: xr.Dataset, model: pm.Model
+) -> tuple[dict[str, xr.DataArray], dict[str, Array], dict[str, Array]]:
     labels = free_labels(model)
     n_draws = posterior.sizes["chain"] * posterior.sizes["draw"]
     check_size(n_draws, sum(math.prod(label.shape) for label in labels.values()))
@@ -71,7 +102,7 @@ def read_draws(trace: Trace, posterior: xr.Dataset, model: pm.Model) -> Draws:
                 f"{rv.name} is discrete, but not a whole number",
                 "Check that this is the model that was sampled.",
             )
-    return Draws(posterior, labelled, values, unconstrained)
+    return labelled, values, unconstrained
 
 
 def _rows(array: xr.DataArray) -> Array:

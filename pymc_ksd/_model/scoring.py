@@ -1,174 +1,125 @@
-"""From traces and a model to unconstrained draws and their scores."""
+"""From traces and a model to a Target, and to unconstrained draws with their scores."""
 
-import contextlib
 import functools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_ksd._model.bambi import as_sampled
+from pymc_ksd._arguments import MAX_MAGNITUDE
+from pymc_ksd._chains.sample import Sample
 from pymc_ksd._model.density import Density, density_of
-from pymc_ksd._model.mismatch import StoredLogp, changed_data
-from pymc_ksd._model.reading import Draws, read_draws
-from pymc_ksd._model.scored import Free, Scored, spot_rows
+from pymc_ksd._model.reading import Reading, blaming, read
 from pymc_ksd._model.structure import is_continuous, pymc_model
+from pymc_ksd._model.target import target_of_model
 from pymc_ksd._model.transforms import describe, valid_transform
 from pymc_ksd._model.unconstrain import constrain, refuse, unconstrain, value_variable
-from pymc_ksd._trace.containers import Trace, get_group
-from pymc_ksd._trace.labels import by_chain_and_draw
-from pymc_ksd.arrays._input import MAX_MAGNITUDE
-from pymc_ksd.arrays._rows import each_row
-from pymc_ksd.arrays._threads import runs
-from pymc_ksd.arrays._types import Array, Track
-from pymc_ksd.errors import KSDError, TraceMismatchError
-
-
-@dataclass(frozen=True)
-class Source:
-    """A trace's draws, with what it says about the model that made it."""
-
-    draws: Draws
-    stored: StoredLogp | None
-    changed: TraceMismatchError | None
-
-    @classmethod
-    def read(cls, trace: Trace, model: Any, check_model: bool) -> "Source":
-        backend = pymc_model(model)
-        posterior = as_sampled(by_chain_and_draw(get_group(trace, "posterior")), model)
-        stored = StoredLogp.find(trace, posterior, backend) if check_model else None
-        changed = changed_data(trace, backend) if check_model else None
-        # Predictions can overwrite the stored data, so log densities that match have the last word.
-        if changed and stored is None:
-            raise changed
-        with _blaming(changed):
-            return cls(read_draws(trace, posterior, backend), stored, changed)
-
-
-@contextlib.contextmanager
-def _blaming(changed: TraceMismatchError | None) -> Iterator[None]:
-    """Report changed data as the cause of any fault in the draws."""
-    try:
-        yield
-    except KSDError:
-        if changed:
-            raise changed from None
-        raise
+from pymc_ksd._runtime.blas import one_blas_thread
+from pymc_ksd._runtime.progress import track
+from pymc_ksd._runtime.rows import each_row
+from pymc_ksd._runtime.threads import runs
+from pymc_ksd._target.target import Target
+from pymc_ksd._trace.containers import Trace
+from pymc_ksd._trace.scored import Naming, Scored
+from pymc_ksd._types import Array
 
 
 class Scorer:
     """Scores any number of one model's traces in one space, and compiles once."""
 
     def __init__(
-        self,
-        model: Any,
-        sources: Sequence[Source],
-        compile_kwargs: Mapping[str, Any] | None,
-        track: Track,
+        self, model: Any, readings: Sequence[Reading], compile_kwargs: Mapping[str, Any] | None
     ) -> None:
         self._model = backend = pymc_model(model)
-        self._compile_kwargs, self._track = compile_kwargs or {}, track
+        self._compile_kwargs = compile_kwargs or {}
         self._own = {rv.name: backend.rvs_to_transforms[rv] for rv in backend.free_RVs}
         self._valid = self._own | {
-            rv.name: valid_transform(
-                rv, self._own[rv.name], [s.draws.values[rv.name] for s in sources]
-            )
+            rv.name: valid_transform(rv, self._own[rv.name], [r.values[rv.name] for r in readings])
             for rv in backend.free_RVs
             if is_continuous(rv)
         }
         self._densities: dict[bool, Density] = {}
 
-    def score(self, source: Source) -> Scored:
-        with _blaming(source.changed):
-            scored = self._score(source.draws, self._valid)
-            if source.stored is not None:
+    def score(self, reading: Reading) -> Scored:
+        with blaming(reading.changed):
+            scored = self._score(reading, self._valid)
+            if reading.stored is not None:
                 # The sampler recorded its log density under the model's own transforms.
                 same = self._valid == self._own
-                source.stored.require_match(
-                    scored if same else self._score(source.draws, self._own)
-                )
+                reading.stored.require_match(scored if same else self._score(reading, self._own))
         return scored
 
-    def gives(self, source: Source, spot_logp: Sequence[float]) -> bool:
-        """Whether `Scored.spot_logp` would be as given, at the cost of those few draws alone."""
-        *_, density, points, integers = self._unconstrained(source.draws, self._valid)
-        rows = spot_rows(len(points))
-        logp = density(points[rows], integers[rows])[0]
+    def gives(self, reading: Reading, spot_logp: Sequence[float]) -> bool:
+        """Whether the log density at the `spots` is as given, at the cost of those draws alone."""
+        *_, density, points, integers = self._unconstrained(reading, self._valid)
+        logp = density(spots(points), spots(integers))[0]
         return np.allclose(logp, spot_logp, rtol=64 * density.epsilon, atol=1e-6)
 
-    def _score(self, draws: Draws, transforms: Mapping[str, Any]) -> Scored:
-        continuous, discrete, density, points, integers = self._unconstrained(draws, transforms)
+    def _score(self, reading: Reading, transforms: Mapping[str, Any]) -> Scored:
+        target, namings, density, points, integers = self._unconstrained(reading, transforms)
         logp, scores = np.empty(len(points)), np.empty(points.shape)
-        with density.blas_threads():
-            for batch in self._track(runs(len(points), density.batch_size), "Scoring draws"):
+        with one_blas_thread(spare_scipy=density.much_data):
+            for batch in track(runs(len(points), density.batch_size), "Scoring draws"):
                 logp[batch], scores[batch] = density(points[batch], integers[batch])
-        _require_finite(density, points, integers, logp, scores, draws.posterior)
-        return Scored(
-            draws.posterior, continuous, discrete, density, points, integers, logp, scores
-        )
+        chains = reading.posterior.get_index("chain").to_numpy()
+        sample = Sample.of(points, integers, logp, scores, chains)
+        _require_finite(density, sample, reading.posterior)
+        return Scored(sample, target, reading.posterior, namings)
 
     def _unconstrained(
-        self, draws: Draws, transforms: Mapping[str, Any]
-    ) -> tuple[dict[str, Free], dict[str, Free], Density, Array, Array]:
-        """Return the continuous and discrete variables, their density, and the rows of each."""
-        model, values = self._model, {}
-        continuous: dict[str, Free] = {}
-        discrete: dict[str, Free] = {}
+        self, reading: Reading, transforms: Mapping[str, Any]
+    ) -> tuple[Target, dict[str, Naming], Density, Array, Array]:
+        """The last two results are the rows of the continuous values, and of the discrete ones."""
+        model, values, namings, variables = self._model, {}, {}, []
         for rv in model.free_RVs:
             transform = transforms[rv.name]
             value_name = value_variable(rv, transform).name
-            stored = draws.unconstrained.get(value_name)
-            rows = unconstrain(model, rv, transform, draws.values, stored, draws.posterior)
+            stored = reading.unconstrained.get(value_name)
+            rows = unconstrain(model, rv, transform, reading.values, stored, reading.posterior)
             values[rv.name] = rows
             if rows.size:
-                backward = functools.partial(_backward, model, rv, draws, rows)
-                tested = describe(rv, transform, rows.shape[1:], backward)
-                kind = continuous if is_continuous(rv) else discrete
-                kind[rv.name] = Free(value_name, draws.labelled[rv.name], transform, tested)
+                backward = functools.partial(_backward, model, rv, reading, rows)
+                variable, scales = describe(rv, transform, rows.shape[1:], backward)
+                namings[rv.name] = Naming(value_name, reading.labelled[rv.name], scales)
+                variables.append(variable)
 
         if (own := transforms is self._own) not in self._densities:
             shapes = {name: rows.shape[1:] for name, rows in values.items()}
             self._densities[own] = density_of(model, transforms, shapes, self._compile_kwargs)
-        density = self._densities[own]
-        n_draws = len(rows)
+        density, n_draws = self._densities[own], len(rows)
+        target = target_of_model(model, transforms, variables, density)
         points, integers = (
             np.hstack(
-                [np.empty((n_draws, 0)), *(values[name].reshape(n_draws, -1) for name in kind)]
+                [np.empty((n_draws, 0)), *(values[v.name].reshape(n_draws, -1) for v in kind)]
             )
-            for kind in (continuous, discrete)
+            for kind in (target.continuous.variables, target.discrete.variables)
         )
-        return continuous, discrete, density, points, integers.astype(np.int64)
+        return target, namings, density, points, integers.astype(np.int64)
 
 
-def score_trace(
-    trace: Trace,
-    model: Any,
-    check_model: bool,
-    compile_kwargs: Mapping[str, Any] | None,
-    track: Track,
-) -> Scored:
-    source = Source.read(trace, model, check_model)
-    return Scorer(model, [source], compile_kwargs, track).score(source)
+def score_traces(
+    traces: Sequence[Trace], model: Any, check_model: bool, compile_kwargs: Any = None
+) -> list[Scored]:
+    readings = [read(trace, model, check_model) for trace in traces]
+    return list(map(Scorer(model, readings, compile_kwargs).score, readings))
+
+
+def spots(rows: Array) -> Array:
+    """Choose a few draws. Their log densities tell apart models that no hash of a graph can."""
+    return rows[np.linspace(0, len(rows) - 1, 16).astype(int)]
 
 
 def _backward(
-    model: pm.Model, rv: Any, draws: Draws, rows: Array, transform: Any, u: float
+    model: pm.Model, rv: Any, reading: Reading, rows: Array, transform: Any, u: float
 ) -> Array:
-    first = {name: array[:1] for name, array in draws.values.items()}
+    first = {name: array[:1] for name, array in reading.values.items()}
     return constrain(model, rv, transform, np.full_like(rows[:1], u), first)[0]
 
 
-def _require_finite(
-    density: Density,
-    points: Array,
-    discrete: Array,
-    logp: Array,
-    scores: Array,
-    posterior: xr.Dataset,
-) -> None:
+def _require_finite(density: Density, sample: Sample, posterior: xr.Dataset) -> None:
+    points, discrete, logp, scores = vars(sample[:]).values()
     impossible = ~np.isfinite(logp)
     if impossible.any():
         row = int(impossible.argmax())

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ import pytensor.tensor as pt
 from pymc.distributions.transforms import Chain, Transform, _default_transform
 
 from pymc_ksd._model.graphs import as_plain, typed_like
-from pymc_ksd.arrays._layout import Variable
-from pymc_ksd.arrays._types import Array
+from pymc_ksd._target.layout import Variable
+from pymc_ksd._types import Array
 from pymc_ksd.errors import UnsupportedModelError
 
 ELEMENTWISE = {"log": "log({})", "logodds": "logit({})", "log_exp_m1": "log(expm1({}))"}
@@ -77,38 +76,32 @@ def _keeps_order(transform: Any, rv: Any) -> bool:
     return lower is not None and all(bound.type.shape[-1:] in ((), (1,)) for bound in bounds)
 
 
-@dataclass(frozen=True)
-class Tested:
-    """What a variable's reported elements are."""
-
-    variable: Variable
-    scales: Array
-    """For each element, a template for its name on the scale that was tested: "log({})"."""
-
-
 def describe(
     rv: Any, transform: Any, shape: tuple[int, ...], backward: Callable[[Any, float], Array]
-) -> Tested:
-    """Describe columns of this shape. `backward(transform, u)` maps a constant u to the support."""
+) -> tuple[Variable, Array]:
+    """Say which elements these columns report, and give a template for the name of each.
+
+    `backward(transform, u)` maps a constant u to the support.
+    """
     name = name_of(transform)
     if name in ("simplex", "zerosum"):
-        variable = Variable(shape, extensions=_extensions(rv, transform, shape))
+        variable = Variable(rv.name, shape, extensions=_extensions(rv, transform, shape))
         template = "clr({})" if name == "simplex" else "{}"
-        return Tested(variable, np.full(variable.reported_shape, template))
+        return variable, np.full(variable.reported_shape, template)
     if name == "cholesky-cov-packed":
         diagonal = np.isin(np.arange(shape[-1]), np.arange(1, shape[-1] + 1).cumsum() - 1)
-        return Tested(Variable(shape), np.broadcast_to(np.where(diagonal, "log({})", "{}"), shape))
+        return Variable(rv.name, shape), np.broadcast_to(np.where(diagonal, "log({})", "{}"), shape)
 
     steps = transform.transform_list if name == "chain" else [transform]
     if name_of(steps[-1]) == "ordered" and len(steps) <= 2:
         ordered = steps[-1]
-        inner = describe(rv, steps[0] if len(steps) == 2 else None, shape, backward)
-        scales = np.char.replace("log_gap({})", "{}", inner.scales).astype(object)
+        _, inner = describe(rv, steps[0] if len(steps) == 2 else None, shape, backward)
+        scales = np.char.replace("log_gap({})", "{}", inner).astype(object)
         first = "log({})" if ordered.positive else "{}"
-        if inner.scales.shape == shape:
+        if inner.shape == shape:
             end = 0 if ordered.ascending else -1
-            scales[..., end] = np.char.replace(first, "{}", inner.scales[..., end])
-            return Tested(Variable(shape, reverse=not ordered.ascending), scales.astype(str))
+            scales[..., end] = np.char.replace(first, "{}", inner[..., end])
+            return Variable(rv.name, shape, reverse=not ordered.ascending), scales.astype(str)
 
     if name == "interval":
         low, nearly_low, nearly_high, high = (backward(transform, u) for u in (-80, -79, 79, 80))
@@ -118,13 +111,13 @@ def describe(
             ["logit({})", "-log(upper - {})", "log({})", "log({} - lower)"],
             "{}",
         )
-        return Tested(Variable(shape, signs=np.where(high < low, -1.0, 1.0)), scales)
+        return Variable(rv.name, shape, signs=np.where(high < low, -1.0, 1.0)), scales
     known = {None: "{}", "cut_circle": "angle({})"} | ELEMENTWISE
     if name not in known and getattr(transform, "ndim_supp", None) == 0:
         falls = backward(transform, 1.0) < backward(transform, 0.5)
         scales = np.where(falls, f"-{name}({{}})", f"{name}({{}})")
-        return Tested(Variable(shape, signs=np.where(falls, -1.0, 1.0)), scales)
-    return Tested(Variable(shape), np.full(shape, known.get(name, f"{name}({{}})")))
+        return Variable(rv.name, shape, signs=np.where(falls, -1.0, 1.0)), scales
+    return Variable(rv.name, shape), np.full(shape, known.get(name, f"{name}({{}})"))
 
 
 def _extensions(rv: Any, transform: Any, shape: tuple[int, ...]) -> dict[int, Array]:

@@ -9,7 +9,7 @@ import xarray as xr
 
 from pymc_ksd._model.graphs import at_each_draw
 from pymc_ksd._model.transforms import name_of
-from pymc_ksd.arrays._types import Array
+from pymc_ksd._types import Array
 from pymc_ksd.errors import KSDError
 
 CONSTRAINT_TOLERANCE = 1e-4  # passes float32, and text files with six digits

@@ -1,1 +1,1 @@
-"""Labels and groups. Only this package knows ArviZ's two containers."""
+"""Containers, labels, stored groups, tables and words. Only this package knows ArviZ's traces."""

@@ -54,7 +54,10 @@ def _unstacked(group: xr.Dataset) -> xr.Dataset:
 
 def at_same_draws(group: xr.Dataset, posterior: xr.Dataset) -> xr.Dataset:
     """Select the posterior's draws from another group. Empty if it does not hold them all."""
-    if "draw" not in group.dims and "sample" not in group.dims:
+    # A dim named "sample" with no draw numbers holds stacked draws only if it holds them all.
+    count = posterior.sizes["chain"] * posterior.sizes["draw"]
+    numbered = "draw" in group.dims or ("sample" in group.dims and "draw" in group.coords)
+    if not (numbered or group.sizes.get("sample") == count):
         return xr.Dataset()
     group = by_chain_and_draw(group)
     for dim in SAMPLE_DIMS:

@@ -9,15 +9,14 @@ import numpy as np
 import xarray as xr
 import xxhash
 
+from pymc_ksd._check.report import Conclusion
 from pymc_ksd._trace.containers import Trace, get_group
-from pymc_ksd._trace.labels import SAMPLE_DIMS, as_text
-from pymc_ksd.arrays._types import Array
+from pymc_ksd._trace.labels import as_text
 from pymc_ksd.errors import KSDError
 
 FORMAT_VERSION = 1
 GROUPS = ("ksd", "ksd_variables", "ksd_elements", "ksd_marginals")
 STAT = "ksd_stat"
-CHOSEN = "source_draw"  # this coord marks draws that were chosen to make the KSD small
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,11 @@ class Results:
     def groups(self) -> dict[str, xr.Dataset]:
         return dict(zip(GROUPS, vars(self).values(), strict=True))
 
+    @property
+    def conclusion(self) -> Conclusion:
+        p_value, declined = self.joint["p_value"].item(), self.joint.attrs["declined"]
+        return Conclusion(p_value, declined, tuple(self.setting("unchecked")))
+
     def setting(self, name: str) -> Any:
         """Read a list or a mapping that was stored as JSON."""
         return json.loads(self.joint.attrs[name])
@@ -46,21 +50,6 @@ def storable(settings: Mapping[str, Any]) -> dict[str, str | int]:
         else json.dumps(value)
         for name, value in settings.items()
     }
-
-
-def labelled_like(
-    draws: xr.DataArray, values: Array, leading: Mapping[str, Sequence[Any]], name: str
-) -> xr.DataArray:
-    """Label values as a variable's draws are. An axis that a transform resized is numbered."""
-    shape = values.shape[len(leading) :]
-    own = [dim for dim in draws.dims if dim not in SAMPLE_DIMS]
-    coords: dict[Any, Any] = dict(leading)
-    for axis, size in enumerate(shape):
-        if len(shape) == len(own) and draws.sizes[own[axis]] == size:
-            coords[own[axis]] = draws[own[axis]].values
-        else:
-            coords[f"{name}_dim_{axis}"] = np.arange(size)
-    return xr.DataArray(values, coords, list(coords))
 
 
 def trace_fingerprint(trace: Trace, names: Sequence[str]) -> str:

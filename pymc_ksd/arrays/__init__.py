@@ -1,11 +1,17 @@
-"""The mathematics, on NumPy arrays. This imports without PyMC or ArviZ."""
+"""The test and the tools on NumPy arrays. This imports without PyMC or ArviZ."""
 
-from pymc_ksd.arrays._discrepancy import independent_test, ksd_squared
-from pymc_ksd.arrays._ksd_test import KSDResult, ksd_test
-from pymc_ksd.arrays._means import SteinMean, stein_mean
-from pymc_ksd.arrays._regions import Mode
-from pymc_ksd.arrays._thinning import stein_thin, stein_weights
-from pymc_ksd.arrays._witness import Spectrum, spectrum, witness
+from pymc_ksd._modes.mode import Mode
+from pymc_ksd.arrays._diagnostics import KSDResult, ksd_test
+from pymc_ksd.arrays._toolbox import (
+    Spectrum,
+    SteinMean,
+    spectrum,
+    stein_mean,
+    stein_thin,
+    stein_weights,
+    witness,
+)
+from pymc_ksd.arrays._values import independent_test, ksd_squared
 
 __all__ = [
     "KSDResult",

@@ -2,6 +2,7 @@
 
 import html
 import importlib
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ from pymc_ksd.errors import KSDError
 # A diameter in pixels, as each backend wants it.
 MARKER_SIZE = {"matplotlib": lambda d: d * d / 2, "plotly": lambda d: d * d, "bokeh": lambda d: d}
 GREY = "#888888"
+# Where to tick each decade, on an axis that spans more than so many.
+TICKS = {2: [1.0], 1.2: [1.0, 3], 0.5: [1.0, 2, 5], 0: [1, 1.2, 1.5, 2, 3, 5, 8]}
 
 
 def canvas(
@@ -79,16 +82,15 @@ class Panel:
             x, y, self._as_text(text), self._target, color=colour, horizontal_align=align
         )
 
+    def legend(self, x: float, top: float, step: float, keys: Sequence[Any], align: str) -> None:
+        for line, (text, colour) in enumerate(keys):
+            self.note(x, top - line * step, text, colour, align)
+
     def label(self, title: str = "", x: str = "", y: str = "") -> None:
-        for text, draw in (
-            (title, self._draw.title),
-            (x, self._draw.xlabel),
-            (y, self._draw.ylabel),
-        ):
+        size = 13 if self._backend == "plotly" else 11
+        for text, part in ((title, "title"), (x, "xlabel"), (y, "ylabel")):
             if text:
-                draw(
-                    self._as_text(text), self._target, size=11 if self._backend != "plotly" else 13
-                )
+                getattr(self._draw, part)(self._as_text(text), self._target, size=size)
 
     def limits(self, axis: str, low: float, high: float) -> None:
         getattr(self._draw, f"{axis}lim")((float(low), float(high)), self._target)
@@ -107,15 +109,7 @@ class Panel:
         span = max(high - low, 0.2)
         low, high = (low + high - span) / 2 - before * span, (low + high + span) / 2 + after * span
         decades = np.arange(np.floor(low), np.ceil(high) + 1, max(round(span / 4), 1))
-        steps = (
-            [1]
-            if span > 2
-            else [1, 3]
-            if span > 1.2
-            else [1, 2, 5]
-            if span > 0.5
-            else [1, 1.2, 1.5, 2, 3, 5, 8]
-        )
+        steps = next(steps for least, steps in TICKS.items() if span > least)
         values = np.outer(10**decades, steps).ravel()
         values = values[(np.log10(values) >= low) & (np.log10(values) <= high)]
         self.ticks(axis, np.log10(values).round(9), [f"{value:,g}" for value in values])
@@ -127,6 +121,4 @@ class Panel:
             return text.replace("$", r"\$")
         if self._backend == "plotly":
             return html.escape(text, quote=False).replace("$", "&#36;")
-        return "".join(
-            f"{c}\u200b" if c in "$\\" else c for c in text
-        )  # splits MathJax's delimiters
+        return re.sub(r"[$\\]", "\\g<0>\u200b", text)  # splits MathJax's delimiters

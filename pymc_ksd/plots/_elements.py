@@ -6,14 +6,14 @@ import numpy as np
 from arviz_plots import PlotCollection
 from scipy import special
 
+from pymc_ksd._arguments import as_alpha
+from pymc_ksd._check.features import N_FEATURES
 from pymc_ksd._trace.containers import Trace
 from pymc_ksd._trace.tables import VarNames, element_table
-from pymc_ksd._verdict import as_alpha
-from pymc_ksd.arrays._elements import N_FEATURES
 from pymc_ksd.plots._canvas import GREY, canvas
 from pymc_ksd.plots._selection import Coords, chosen_elements
 
-MAX_NAMED = 25
+MAX_NAMED = 25  # labels that fit beside a panel of this height
 
 
 def plot_ksd(
@@ -55,15 +55,10 @@ def plot_ksd(
     count, flagged = len(table), (table["p_value"] <= as_alpha(alpha)).to_numpy()
     rows = np.arange(count)[::-1]
     with np.errstate(divide="ignore", invalid="ignore"):
-        columns = np.array(
-            [
-                np.log10(table["ksd"] / table["ksd_noise"]),
-                table["mean_shift"],
-                np.log10(table["sd_ratio"]),
-            ]
-        )
+        excess, width = np.log10([table["ksd"] / table["ksd_noise"], table["sd_ratio"]])
+    columns = np.array([excess, table["mean_shift"], width])
     columns[~np.isfinite(columns)] = np.nan
-    tail = alpha / results.joint.attrs["n_elements"]
+    tail = alpha / max(results.joint.attrs["n_elements"], 1)
     edges = np.log10(special.chdtri(N_FEATURES, [0.999, tail]) / N_FEATURES) / 2
 
     height = 1.3 + 0.22 * min(max(count, 4), MAX_NAMED)
@@ -87,8 +82,8 @@ def plot_ksd(
     reach = 1.1 * np.fmax.reduce([0.25, *np.abs(columns[1])])
     shift.limits("x", -reach, reach)
     ratio.log_axis("x", [*columns[2], -0.1, 0.1])
-    declined = " (no test)" if results.joint.attrs["declined"] else ""
-    discrepancy.label(f"Discrepancy{declined}", "KSD / chance (grey: exact draws)")
+    note = " (undecided)" if results.conclusion.outcome(alpha) == "undecided" else ""
+    discrepancy.label(f"Discrepancy{note}", "KSD / chance (grey: exact draws)")
     shift.label("Mean shift", "too low   ← posterior sd →   too high")
     ratio.label("Width", "too narrow   ← sd ratio →   too wide")
     return collection

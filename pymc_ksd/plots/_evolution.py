@@ -11,7 +11,7 @@ from pymc_ksd._trace.tables import VarNames, select_reported
 from pymc_ksd.plots._canvas import GREY, canvas
 from pymc_ksd.plots._selection import Coords, at_coords
 
-MAX_NAMED = 8
+MAX_NAMED = 8  # chains; more names do not fit beside the curves
 
 
 def plot_ksd_evolution(
@@ -64,10 +64,7 @@ def plot_ksd_evolution(
             panel.points(counts[own][-1:], values[own][-1:], colour, 5)
             keys += [(f"chain {chain}", colour)] * (len(chains) <= MAX_NAMED)
         low, high = np.nanmin(heights), np.nanmax(heights)
-        for line, (text, colour) in enumerate(keys):
-            panel.note(
-                ends[1] + 0.03 * np.ptp(ends), high - 0.1 * line * (high - low), text, colour
-            )
+        panel.legend(ends[1] + 0.03 * np.ptp(ends), high, 0.1 * (high - low), keys, "left")
         panel.log_axis("x", ends, after=0.42)
         panel.log_axis("y", heights)
         panel.label(title, "draws", "KSD / that of one exact draw")

@@ -22,9 +22,8 @@ def chosen_elements(
     names, _ = select_reported(results, var_names, filter_vars)
     elements = at_coords(results.elements, coords)
     shared = {dim: value for dim, value in (coords or {}).items() if dim in results.marginals.dims}
-    return replace(
-        results, elements=elements, marginals=at_coords(results.marginals, shared)
-    ), names
+    marginals = at_coords(results.marginals, shared)
+    return replace(results, elements=elements, marginals=marginals), names
 
 
 def at_coords(group: xr.Dataset, coords: Coords) -> xr.Dataset:

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
 
-from pymc_ksd.arrays._witness import KINDS
+from pymc_ksd._tools.witness import KINDS
 from pymc_ksd.plots._canvas import canvas
 from pymc_ksd.plots._selection import Coords, at_coords
 from pymc_ksd.postprocess import spectrum

@@ -5,14 +5,16 @@ from typing import Any, Literal
 import numpy as np
 from arviz_plots import PlotCollection
 
+from pymc_ksd._arguments import as_alpha
 from pymc_ksd._trace.containers import Trace
 from pymc_ksd._trace.tables import VarNames, element_table
-from pymc_ksd.arrays._types import Array
+from pymc_ksd._types import Array
 from pymc_ksd.errors import KSDError
 from pymc_ksd.plots._canvas import GREY, canvas
 from pymc_ksd.plots._selection import Coords, chosen_elements
 
-BANDWIDTH = 0.35  # in sd
+BANDWIDTH = 0.35  # in sd; just enough to smooth 32 quantiles
+TITLES = {"clear": "Nothing found", "undecided": "Undecided", "off": ""}
 
 
 def plot_witness(
@@ -22,6 +24,7 @@ def plot_witness(
     filter_vars: Literal["like", "regex"] | None = None,
     coords: Coords = None,
     max_elements: int = 6,
+    alpha: float = 0.01,
     backend: str | None = None,
     **pc_kwargs: Any,
 ) -> PlotCollection:
@@ -31,7 +34,7 @@ def plot_witness(
 
     Parameters
     ----------
-    idata, var_names, filter_vars, coords, backend, **pc_kwargs
+    idata, var_names, filter_vars, coords, alpha, backend, **pc_kwargs
         As for `plot_ksd`.
     max_elements : int, default 6
         How many of the chosen continuous elements to show, worst first.
@@ -53,19 +56,14 @@ def plot_witness(
     worst = np.argsort(-size, kind="stable")[:max_elements]
 
     collection, panels = canvas(len(worst), backend, (4.2, 3.2), 3, pc_kwargs)
-    found = results.marginals["ksd_measured"].item()
+    title = TITLES[results.conclusion.outcome(as_alpha(alpha))]
     for panel, index in zip(panels, worst, strict=True):
         known = [q for q in quantiles[index] if np.isfinite(q).all() and np.ptp(q) > 0]
-        title = (
-            "" if found else "Nothing found" if results.joint["p_value"].notnull() else "No test"
-        )
         panel.label(title, table["tested"].iloc[index])
         panel.ticks("y", [], [])
         if not known:
             continue
-        grid = np.sort(
-            np.concatenate([np.linspace(q[0] - q.std(), q[-1] + q.std(), 150) for q in known])
-        )
+        grid = np.unique([np.linspace(q[0] - q.std(), q[-1] + q.std(), 150) for q in known])
         draws, *posterior = (_density(q, grid) for q in known)
         peak = np.max([draws, *posterior])
         lacking, excess = panel.colours[:2]
@@ -79,10 +77,7 @@ def plot_witness(
         panel.line(grid, draws, GREY)
         panel.limits("y", 0, 1.1 * peak)
         panel.limits("x", grid[0], grid[-1] + 0.2 * np.ptp(grid))
-        for line, (text, colour) in enumerate(keys):
-            panel.note(
-                grid[-1] + 0.18 * np.ptp(grid), peak * (1.02 - 0.1 * line), text, colour, "right"
-            )
+        panel.legend(grid[-1] + 0.18 * np.ptp(grid), 1.02 * peak, 0.1 * peak, keys, "right")
     return collection
 
 

@@ -1,0 +1,1 @@
+"""Draws as chains: repeats, autocorrelation, and blocks that are nearly independent."""

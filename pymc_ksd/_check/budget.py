@@ -1,0 +1,42 @@
+"""Share one chance of a false alarm among all statistics.
+
+Those with random signs are judged by their weighted maximum (Westfall and Young 1993), which pays
+nothing for tests that are alike. The others each take their share, by Bonferroni's rule.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pymc_ksd._check.case import Statistic
+from pymc_ksd._check.signs import N_RESAMPLES, Resampled
+from pymc_ksd._types import Array
+
+TIE = 1e-4  # resampling is in single precision, and ties must count against rejection
+
+
+def adjusted_p_values(statistics: Sequence[Statistic]) -> list[Array]:
+    """Give each value of each statistic a p-value that is adjusted for all the others."""
+    scaled = {
+        index: _on_log_scale(statistic.values, statistic.share)
+        for index, statistic in enumerate(statistics)
+        if isinstance(statistic.values, Resampled)
+    }
+    largest = np.sort(np.max([v.largest for v in scaled.values()] or [np.zeros(1)], axis=0))
+    whole = sum(statistic.share for statistic in statistics)
+    count, p_values = N_RESAMPLES + 1, []  # the observed statistic counts among the resamples
+    for index, statistic in enumerate(statistics):
+        if isinstance(statistic.values, Resampled):
+            p = (count - np.searchsorted(largest, scaled[index].observed - TIE)) / count
+            share = sum(statistics[other].share for other in scaled)
+        else:
+            p, share = statistic.values * len(statistic.values), statistic.share
+        p_values.append(np.clip(p * (whole / share), 1 / count, 1))
+    return p_values
+
+
+def _on_log_scale(values: Resampled, share: float) -> Resampled:
+    """Rescale to about log(share / p), taking the top tenth of the resamples to be exponential."""
+    tail = np.sort(values.largest)[-N_RESAMPLES // 10 :].astype(float)
+    decay = tail.mean() - tail[0] or np.inf
+    return Resampled(*((v - tail[0]) / decay + np.log(share) for v in vars(values).values()))

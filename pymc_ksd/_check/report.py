@@ -1,0 +1,59 @@
+"""The Report: all that a check found. Words, groups, plots and rankings only read it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from pymc_ksd._modes.mode import Mode
+from pymc_ksd._types import Array
+
+LEAST_ALPHA = 0.001  # twice the least p-value that the resamples can give
+NOTHING_TESTED = "No variable could be tested."
+CHOSEN_DRAWS = "These draws were chosen to make the KSD small, so it cannot test them."
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """What decides the outcome. It is stored whole, so a saved trace gives the same one."""
+
+    p_value: float
+    declined: str  # why the draws cannot be cleared, or ""
+    unchecked: tuple[str, ...]  # the variables that no test covered
+
+    def outcome(self, alpha: float) -> Literal["clear", "off", "undecided"]:
+        if self.p_value <= alpha:
+            return "off"
+        return "undecided" if self.declined or self.unchecked else "clear"
+
+
+@dataclass(frozen=True)
+class Curves:
+    """What only plots need. The running figures follow each chain, block by block."""
+
+    marginals: Array
+    """Quantiles of the draws and of the target, in shape (2, quantile, continuous element)."""
+    running_chain: Array
+    running_draws: Array
+    running_ksd: Array
+    running_variable_ksd: Array
+
+
+@dataclass(frozen=True)
+class Report:
+    """Figures by element and by variable are in the order of `Target.layout`."""
+
+    conclusion: Conclusion
+    ksd: float
+    stein_ess: float
+    stein_ess_interval: tuple[float, float]
+    known_error: float
+    """The part of 1 / ESS that was measured without a kernel, and that more draws would keep."""
+    discrepancies: Mapping[str, Array]  # as the families gave them, for `compare`
+    elements: Mapping[str, Array]
+    variables: Mapping[str, Array]
+    chain_p_values: Array
+    modes: tuple[Mode, ...]
+    modes_p_value: float
+    search_budget: int
+    measured: bool  # whether walkers measured the sizes
+    curves: Callable[[], Curves]  # computed on demand, since arrays have no plots

@@ -1,0 +1,1 @@
+"""Moves that leave the target unchanged, and the walkers that are built from them."""

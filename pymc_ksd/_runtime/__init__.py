@@ -1,0 +1,1 @@
+"""Threads, BLAS limits, interrupts, executors and progress. It knows no statistics."""

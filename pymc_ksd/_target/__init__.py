@@ -1,0 +1,1 @@
+"""All that is known of the posterior, whether it came from a model or from a bare function."""

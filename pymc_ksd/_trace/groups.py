@@ -1,0 +1,109 @@
+"""Put the model's labels on a Report, to make the groups that are stored in the trace."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_ksd._check.report import Curves, Report
+from pymc_ksd._trace.results import FORMAT_VERSION, STAT, Results, storable
+from pymc_ksd._trace.scored import Scored
+from pymc_ksd._trace.tables import tested_labels
+from pymc_ksd._types import Array
+
+VARIABLE_STATS = ("ksd", "stein_ess", "mean_shift", "sd_ratio", "p_value")
+ELEMENT_STATS = (*VARIABLE_STATS, "mean_shift_se", "log_sd_ratio_se", "ksd_noise", "funnel_p_value")
+
+
+def score_groups(scored: Scored) -> dict[str, xr.Dataset]:
+    return {
+        name: scored.by_column(chains).assign_attrs(format_version=FORMAT_VERSION)
+        for name, chains in zip(("unconstrained_draws", "scores"), scored.chains, strict=True)
+    }
+
+
+def result_groups(
+    scored: Scored, report: Report, reported: Sequence[str], settings: Mapping[str, Any]
+) -> Results:
+    target, curves, unchecked = scored.target, report.curves(), report.conclusion.unchecked
+    templates = {v.name: scored.namings[v.name].scales.ravel() for v in target.layout.variables}
+    reported = [name for name in reported if name in templates]
+    scales = {name: sorted(set(own.tolist())) for name, own in templates.items()}
+    codes = np.hstack([np.searchsorted(scales[name], own) for name, own in templates.items()])
+    table = np.array([*(report.elements[name] for name in ELEMENT_STATS), codes])
+    elements = scored.by_element(target.layout, table, {STAT: _text([*ELEMENT_STATS, "scale"])})
+    rows = np.transpose([report.variables[name] for name in VARIABLE_STATS])
+    by_name = {name: (STAT, row) for name, row in zip(templates, rows, strict=True)}
+    variables = xr.Dataset(by_name, {STAT: _text(VARIABLE_STATS)})
+    levels = (np.arange(curves.marginals.shape[1]) + 0.5) / curves.marginals.shape[1]
+    leading = {"ksd_source": _text(["draws", "posterior"]), "ksd_quantile": levels}
+    marginals = scored.by_element(target.continuous, curves.marginals, leading)
+    marginals["ksd_measured"] = int(report.measured)
+
+    shared = {"format_version": FORMAT_VERSION, "trace_fingerprint": settings["trace_fingerprint"]}
+    checked = [name for name in templates if name not in unchecked]
+    facts = {
+        "n_draws": scored.sample.n_draws,
+        "n_elements": sum(len(templates[name]) for name in checked),
+        "checked": checked,
+        "unchecked": unchecked,
+        "discrete": [variable.name for variable in target.discrete.variables],
+        "reported": reported,
+        "scales": {name: scales[name] for name in reported},
+        "modes": _described_modes(report, templates, elements),
+        "search_budget": report.search_budget,
+        "declined": report.conclusion.declined,
+    }
+    unreported = [name for name in templates if name not in reported]
+    joint = _joint(report, curves).assign(
+        unreported_p_value=np.fmin.reduce([np.nan, *(by_name[name][1][-1] for name in unreported)])
+    )
+    joint = joint.assign_coords(chain=scored.sample.chain_labels, ksd_variable=_text(templates))
+    return Results(
+        joint.assign_attrs(storable({**shared, **settings, **facts})),
+        *(
+            group.drop_vars(unreported, errors="ignore").assign_attrs(shared)
+            for group in (variables, elements, marginals)
+        ),
+    )
+
+
+def _joint(report: Report, curves: Curves) -> xr.Dataset:
+    return xr.Dataset(
+        {
+            "ksd": report.ksd,
+            "stein_ess": report.stein_ess,
+            "stein_ess_lower": report.stein_ess_interval[0],
+            "stein_ess_upper": report.stein_ess_interval[1],
+            "p_value": report.conclusion.p_value,
+            "modes_p_value": report.modes_p_value,
+            "chain_p_value": ("chain", report.chain_p_values),
+            "running_chain": ("block", curves.running_chain),
+            "running_draws": ("block", curves.running_draws),
+            "running_ksd": ("block", curves.running_ksd),
+            "running_variable_ksd": (("block", "ksd_variable"), curves.running_variable_ksd),
+        }
+    )
+
+
+def _described_modes(
+    report: Report, templates: Mapping[str, Array], elements: xr.Dataset
+) -> list[dict[str, Any]]:
+    """Place each mode by the element that best tells the modes apart."""
+    if not report.modes:
+        return []
+    labels = [
+        label for name in templates for label in tested_labels(elements[name], templates[name])
+    ]
+    spread = np.ptp([mode.location for mode in report.modes], axis=0)
+    where = int(np.argmax(spread / report.modes[0].sd))
+    return [
+        {"element": labels[where], "value": float(mode.location[where])}
+        | {name: value for name, value in vars(mode).items() if name not in ("location", "sd")}
+        for mode in report.modes
+    ]
+
+
+def _text(names: Iterable[str]) -> Array:
+    return np.array(list(names), dtype=object)

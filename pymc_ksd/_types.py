@@ -1,0 +1,10 @@
+"""Types that every layer shares."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Seed = int | np.random.Generator | None
+T = TypeVar("T")
