@@ -1,7 +1,20 @@
 import numpy as np
 import pymc as pm
+import pytensor
 import pytest
 from helpers import SCHOOLS, make_trace, regression, sample
+
+
+def pytest_addoption(parser):
+    parser.addoption("--compile-all", action="store_true", help="compile every model, as CI does")
+
+
+@pytest.fixture
+def interpreted(request):
+    """Rewrite graphs as usual, but run them on NumPy: compiling is most of these tests' time."""
+    flags = {} if request.config.getoption("compile_all") else {"linker": "vm", "cxx": ""}
+    with pytensor.config.change_flags(**flags):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -4,20 +4,21 @@ import numpy as np
 import pymc as pm
 import pytest
 import zoo
-from helpers import UNCOMPILED, group, group_names, make_trace, prior_draws, sample
+from helpers import UNCOMPILED, group, group_names, make_trace, prior_draws
 from pymc.distributions import transforms
 from scipy import special, stats
 
 import pymc_ksd as pk
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning"),
+    pytest.mark.usefixtures("interpreted"),
+]
 
 
 def build(function, rng):
     with pm.Model() as model:
         draws = function(rng)
-    if draws == zoo.NUTS:
-        return model, sample(model, target_accept=0.9)
     return model, make_trace(draws or prior_draws(model), model)
 
 

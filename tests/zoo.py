@@ -1,7 +1,7 @@
 """Models that must work, and models that must be refused.
 
-Each function fills the active model. It returns nothing if the prior is the posterior, exact draws
-if they need other means, or NUTS if there are none.
+Each function fills the active model. It returns nothing if the prior is the posterior, and
+otherwise exact draws.
 """
 
 import numpy as np
@@ -11,9 +11,8 @@ import pytensor.tensor as pt
 from helpers import PYMC_5
 from pymc.distributions import transforms
 from pytensor.graph import Apply, Op
-from scipy import stats
+from scipy import special, stats
 
-NUTS = "NUTS"
 SHAPE = (2, 500)
 SUPPORTED, REFUSED = {}, {}
 DATA = np.random.default_rng(5).normal(1, 2, 40)
@@ -34,6 +33,14 @@ def refused(pattern):
 
 def since_pymc_6(pattern):
     return refused(pattern) if PYMC_5 else supported
+
+
+def by_rejection(rng, propose, log_likelihood):
+    """Return exact draws, from those that `propose(n)` takes from the prior."""
+    draws = propose(200_000)
+    heights = log_likelihood(**draws)
+    kept = np.flatnonzero(heights.max() - heights < rng.exponential(size=len(heights)))
+    return {name: values[kept[: np.prod(SHAPE)].reshape(SHAPE)] for name, values in draws.items()}
 
 
 def single(name, distribution, *args, **kwargs):
@@ -157,24 +164,56 @@ def latent_gp(rng):
 @supported
 def marginal_gp(rng):
     cov = pm.HalfNormal("size", 2) ** 2 * pm.gp.cov.ExpQuad(1, pm.Gamma("length", 8, 4))
-    x = np.linspace(0, 8, 15)
-    y = np.sin(x) + DATA[:15] / 8
-    pm.gp.Marginal(cov_func=cov).marginal_likelihood("y", x[:, None], y, pm.HalfNormal("noise"))
-    return NUTS
+    x = np.linspace(0, 8, 8)
+    y = np.sin(x) + DATA[:8] / 8
+    pm.gp.Marginal(cov_func=cov).marginal_likelihood(
+        "y", x[:, None], y, pm.LogNormal("noise", -1, 0.5)
+    )
+
+    def propose(n):
+        size, length = np.abs(rng.normal(0, 2, n)), rng.gamma(8, 1 / 4, n)
+        return {"size": size, "length": length, "noise": rng.lognormal(-1, 0.5, n)}
+
+    def log_likelihood(**draws):
+        size, length, noise = (values[:, None, None] for values in draws.values())
+        near = np.exp(-(((x - x[:, None]) / length) ** 2) / 2)
+        covariance = size**2 * near + (noise**2 + 1e-6) * np.eye(len(x))  # with PyMC's jitter
+        return -(np.linalg.solve(covariance, y) @ y + np.linalg.slogdet(covariance)[1]) / 2
+
+    return by_rejection(rng, propose, log_likelihood)
 
 
 @supported
 def hsgp(rng):
     gp = pm.gp.HSGP(m=[6], c=1.5, cov_func=pm.gp.cov.Matern52(1, pm.Gamma("length", 8, 4)))
     pm.Normal("y", gp.prior("f", X=np.arange(10.0)[:, None]), 2, observed=DATA[:10])
-    return NUTS
+    # The sines and Matérn spectrum of Riutort-Mayol and others (2023), on a box of half-width 6.75.
+    pitch = np.arange(1, 7) * np.pi / 13.5
+    sines = np.sin(np.outer(pitch, np.arange(10) + 2.25)) / 6.75**0.5
+
+    def propose(n):
+        return {"length": rng.gamma(8, 1 / 4, n), "f_hsgp_coeffs": rng.normal(size=(n, 6))}
+
+    def log_likelihood(length, f_hsgp_coeffs):
+        rate = 5**0.5 / length[:, None]
+        f = f_hsgp_coeffs * np.sqrt(16 / 3 * rate**5 / (rate**2 + pitch**2) ** 3) @ sines
+        return -((DATA[:10] - f) ** 2).sum(axis=1) / 8
+
+    return by_rejection(rng, propose, log_likelihood)
 
 
 @supported
 def observed_mixture(rng):
     means = pm.Normal("means", [-1, 3], 0.5)
     pm.NormalMixture("y", pm.Dirichlet("w", [4.0, 4]), means, 1.5, observed=DATA)
-    return NUTS
+
+    def propose(n):
+        return {"means": rng.normal([-1, 3], 0.5, (n, 2)), "w": rng.dirichlet([4, 4], n)}
+
+    def log_likelihood(means, w):
+        return sum(np.log((w * np.exp(-((y - means) ** 2) / 4.5)).sum(axis=1)) for y in DATA)
+
+    return by_rejection(rng, propose, log_likelihood)
 
 
 @supported
@@ -223,14 +262,27 @@ def imputed(rng):
 def observed_censored(rng):
     latent = pm.Normal.dist(pm.Normal("mu"), pm.HalfNormal("sigma", 2))
     pm.Censored("y", latent, lower=0, upper=None, observed=DATA.clip(0))
-    return NUTS
+
+    def propose(n):
+        return {"mu": rng.normal(size=n), "sigma": np.abs(rng.normal(0, 2, n))}
+
+    def log_likelihood(mu, sigma):
+        seen = stats.norm.logpdf(DATA[DATA > 0, None], mu, sigma).sum(axis=0)
+        return seen + (DATA <= 0).sum() * special.log_ndtr(-mu / sigma)
+
+    return by_rejection(rng, propose, log_likelihood)
 
 
 @supported
 def ordered_logistic(rng):
     cuts = pm.Normal("cuts", [-1, 1], 2, transform=transforms.ordered)
     pm.OrderedLogistic("y", 0, cuts, observed=np.digitize(DATA, [0, 2]), compute_p=False)
-    return NUTS
+
+    def log_likelihood(cuts):
+        shares = np.diff(special.expit(cuts), prepend=0, append=1).clip(1e-300)
+        return np.log(shares) @ np.bincount(np.digitize(DATA, [0, 2]))
+
+    return by_rejection(rng, lambda n: {"cuts": rng.normal([-1, 1], 2, (n, 2))}, log_likelihood)
 
 
 @supported

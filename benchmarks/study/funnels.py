@@ -3,9 +3,9 @@
 import numpy as np
 import pymc as pm
 
+import pymc_ksd as pk
 from benchmarks.study import fits, models
 from benchmarks.study.common import generators, rates
-from pymc_ksd.arrays import ksd_test
 
 
 def effects(mean, scale, size, centred):
@@ -35,37 +35,60 @@ def radon(centred):
     pm.Normal("y", mean, pm.HalfNormal("sigma", 1), observed=d["log_radon"][rows])
 
 
+def lkj_radon(centred):
+    """Each county has an intercept and a slope, which are correlated."""
+    d, mu = models.data("radon_mn"), pm.Normal("mu", 0, 5, shape=2)
+    root, _, _ = pm.LKJCholeskyCov("tau", n=2, eta=2, sd_dist=pm.Exponential.dist(0.5, shape=2))
+    if centred:
+        theta = pm.MvNormal("theta", mu, chol=root, shape=(85, 2))
+    else:
+        theta = pm.Deterministic("theta", mu + pm.Normal("z", shape=(85, 2)) @ root.T)
+    level, slope = theta[d["county_idx"] - 1].T
+    mean = level + slope * d["floor_measure"]
+    pm.Normal("y", mean, pm.HalfNormal("sigma", 1), observed=d["log_radon"])
+
+
+# The model, and the element that is its funnel's scale.
+MODELS = {
+    "eight schools": (schools, "tau"),
+    "Neal's funnel": (neal, "v"),
+    "radon in eight small counties": (radon, "tau"),
+    "LKJ radon": (lkj_radon, "tau[2]"),
+}
 CASES = {
-    f"{label}, {sampler}": (function, sampler)
-    for sampler in ("pymc", "nutpie", "exact")
-    for label, function in (
-        ("eight schools", schools),
-        ("Neal's funnel", neal),
-        ("radon in eight small counties", radon),
-    )
+    f"{label}, {sampler}": (*model, sampler)
+    for sampler in ("nutpie", "pymc", "exact")
+    for label, model in MODELS.items()
+    if (label, sampler) != ("LKJ radon", "pymc")
 }
 
 
-def run(name, settings):
-    function, sampler = CASES[name]
-    runs = round(settings.fraction * (30 if sampler == "pymc" else 100))
-    (rng,) = generators(name, settings, 1)
+def traces(name, settings):
+    """Return the centred model, and posteriors of four chains each."""
+    function, _, sampler = CASES[name]
+    runs = round(settings.fraction * (20 if sampler == "pymc" or function is lkj_radon else 100))
+    path = fits.CACHE / f"funnel-{name}-{settings.seed}-{runs}.npz"
     with pm.Model() as centred:
         function(centred=True)
-    with pm.Model():
-        function(centred=sampler != "exact")
-        options = (
-            {"nuts_sampler": "nutpie", "target_accept": 0.95}
-            if sampler == "exact"
-            else {"nuts_sampler": sampler}
-        )
-        trace = pm.sample(**fits.SAMPLING | {"chains": 4 * runs}, **options, random_seed=rng)
-    scored = fits.score(trace["posterior"], centred)
-    x, s = (v.reshape(runs, 4, 1000, -1) for v in scored.chains)
-    results = [ksd_test(*pair, random_seed=rng) for pair in zip(x, s, strict=True)]
-    named = np.array([result.element_p_values[0] for result in results])
-    return rates([result.p_value for result in results]) | {
-        "named_05": float(np.mean(named <= 0.05)),
-        "named_01": float(np.mean(named <= 0.01)),
-        "mean_log_scale": float(x[..., 0].mean()),
-    }
+    if not path.exists():
+        (rng,) = generators(name, settings, 1)
+        options = {"nuts_sampler": "pymc" if sampler == "pymc" else "nutpie", "random_seed": rng}
+        options |= {"target_accept": 0.95} if sampler == "exact" else {}
+        with pm.Model():
+            function(centred=sampler != "exact")
+            posterior = pm.sample(**fits.SAMPLING | {"chains": 4 * runs}, **options)["posterior"]
+        fits.CACHE.mkdir(exist_ok=True)
+        np.savez(path, **{rv.name: posterior[rv.name].values for rv in centred.free_RVs})
+    whole = fits.posterior_of(dict(np.load(path)))
+    return centred, [whole.isel(chain=slice(4 * run, 4 * run + 4)) for run in range(runs)]
+
+
+def run(name, settings):
+    model, posteriors = traces(name, settings)
+    p_values, named = [], []
+    for seed, posterior in enumerate(posteriors):
+        trace = pk.compute_ksd(posterior, model=model, random_seed=seed, progressbar=False)
+        table = pk.summary(trace)["p_value"]
+        p_values.append(table["joint"])
+        named.append(table[CASES[name][1]] <= 0.01)
+    return rates(p_values) | {"named_01": float(np.mean(named))}
