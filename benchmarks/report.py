@@ -178,12 +178,68 @@ def funnels():
     for row in load("funnels"):
         yield {
             "Draws": row["case"],
-            "Mean log scale": f"{row['mean_log_scale']:.2f}",
-            "Declined": f"{1 - row['answered']:.2f}",
-            "Flagged": rate(row["at_05"], row["runs"]),
-            "Scale named": rate(row["named_05"], row["runs"]),
-            "At level 0.01": rate(row["named_01"], row["runs"]),
+            "Runs": row["runs"],
+            "Flagged, level 0.05": rate(row["at_05"], row["runs"]),
+            "Flagged, level 0.01": rate(row["at_01"], row["runs"]),
+            "Scale named, level 0.01": rate(row["named_01"], row["runs"]),
         }
+
+
+def _gross(group, by):
+    table = pd.DataFrame(load("gross"))
+    table[["group", "target", "kind"]] = table["case"].str.split(": ", expand=True)
+    counts = table[table["group"].isin(group)].groupby(by, sort=False).sum(numeric_only=True)
+    return counts.astype(int).iterrows()
+
+
+def gross():
+    for name, row in _gross(["tuned on", "unseen"], "group"):
+        yield {
+            "Kinds": name,
+            "Traces": f"{row['runs']:,}",
+            "Off": f"{row['off']:,}",
+            "Undecided": row["undecided"],
+            "Cleared": row.get("clear", 0),
+            "Cleared with scores alone": f"{row['bare_clear']} of {row['bare_runs']}",
+        }
+
+
+def gross_exact():
+    for name, row in _gross(["exact"], "target"):
+        yield {
+            "Target": name,
+            "Traces": row["runs"],
+            "Undecided": row.get("undecided", 0),
+            "Level 0.05": rate(row["at_05"] / row["runs"], row["runs"], 3),
+            "Level 0.01": rate(row["off"] / row["runs"], row["runs"], 3),
+        }
+
+
+def honesty():
+    columns = {"Joint": "joint", "Worst element": "worst", "Middle element": "middle"}
+    for name, row in _gross(["exact", "tuned on", "unseen"], "group"):
+        cells = {k: rate(row[f"{v}_within"] / row["runs"], row["runs"]) for k, v in columns.items()}
+        yield (
+            {"Traces": name}
+            | cells
+            | {"Right directions": f"{row['right']:,} of {row['stated']:,}"}
+        )
+
+
+def rough():
+    rows = {}
+    for row in load("rough"):
+        law, error = row["case"].split(": ")
+        cells = rows.setdefault(law, {"Target": law})
+        if error == "none":
+            cells["Exact, level 0.05"] = rate(row["at_05"], row["runs"])
+        cells["Exact" if error == "none" else error] = rate(row["at_01"], row["runs"])
+    return rows.values()
+
+
+def coupled():
+    for row in load("coupled"):
+        yield {"Chains": row["case"]} | alarms(row) | {"Cause named": f"{row['named']:.2f}"}
 
 
 def discrete():

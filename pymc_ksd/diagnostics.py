@@ -20,11 +20,17 @@ from pymc_ksd._runtime.executors import using
 from pymc_ksd._runtime.progress import showing_progress
 from pymc_ksd._trace.containers import Trace, as_trace, with_groups
 from pymc_ksd._trace.groups import VARIABLE_STATS, result_groups, score_groups
-from pymc_ksd._trace.results import Results, find_results, require_results, trace_fingerprint
+from pymc_ksd._trace.results import (
+    FORMAT_VERSION,
+    Results,
+    find_results,
+    require_results,
+    trace_fingerprint,
+)
 from pymc_ksd._trace.tables import VarNames, element_table, select, select_reported, variable_table
 from pymc_ksd._trace.verdict import substitution, verdict
 from pymc_ksd._types import Seed
-from pymc_ksd.errors import KSDError
+from pymc_ksd.errors import KSDError, UnsupportedModelError
 from pymc_ksd.kernels import Kernel
 
 _log = logging.getLogger("pymc.ksd")  # under PyMC's logger, which shows notes by default
@@ -54,6 +60,11 @@ def compute_scores(
     structure.require_continuous(pymc_model(model))
     with using(executor), showing_progress(progressbar):
         (scored,) = score_traces([trace], model, check_model, compile_kwargs)
+    if scored.target.rough:
+        raise UnsupportedModelError(
+            f"There is no score, since {scored.target.rough}. Give the Op a gradient. diagnose can "
+            "check the draws without one."
+        )
     return with_groups(trace, score_groups(scored), extend_inferencedata)
 
 
@@ -90,8 +101,8 @@ def compute_ksd(
     random_seed : int, numpy.random.Generator or None, default 0
         It is fixed by default, so that one trace always gets one verdict.
     search_budget : int, optional
-        How many gradients to spend on looking for missed modes. The default is at most one for
-        each draw, and 0 turns the search off.
+        How many gradients to spend on looking for missed modes. The default is one for each
+        draw, and at least 400 plus two for each element. 0 turns the search off.
     check_model : bool, default True
         Whether to hold the trace's stored data and log densities against the model.
     extend_inferencedata : bool, default True
@@ -114,7 +125,7 @@ def compute_ksd(
     TraceMismatchError
         The trace does not belong to this model or its data.
     UnsupportedModelError
-        Stein's identity does not hold for this model.
+        Neither scores nor moves can test this model.
     KSDError
         The draws cannot be scored.
     """
@@ -188,8 +199,8 @@ def diagnose(
 
 
 def _is_for(model: Any, trace: Trace, results: Results | None) -> bool:
-    """Whether there are results, and they were computed with this model's density."""
-    if results is None or "spot_logp" not in results.joint.attrs:
+    """Whether there are results, and today's checks computed them with this model's density."""
+    if results is None or results.joint.attrs["format_version"] < FORMAT_VERSION:
         return False
     if results.joint.attrs["model_fingerprint"] != model_fingerprint(pymc_model(model)):
         return False

@@ -10,4 +10,4 @@ class TraceMismatchError(KSDError):
 
 
 class UnsupportedModelError(KSDError):
-    """Stein's identity does not hold for this model, so exact draws would be rejected."""
+    """The method does not hold for this model, so exact draws would be rejected."""

@@ -12,8 +12,9 @@ def pytest_addoption(parser):
 @pytest.fixture
 def interpreted(request):
     """Rewrite graphs as usual, but run them on NumPy: compiling is most of these tests' time."""
-    flags = {} if request.config.getoption("compile_all") else {"linker": "vm", "cxx": ""}
-    with pytensor.config.change_flags(**flags):
+    mode = pytensor.compile.Mode("py", "fast_run").excluding("fusion")  # fused loops are slow there
+    flags = {"mode": mode, "cxx": ""}
+    with pytensor.config.change_flags(**{} if request.config.getoption("compile_all") else flags):
         yield
 
 

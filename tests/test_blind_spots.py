@@ -31,7 +31,7 @@ def test_a_missed_mode_is_found_and_weighed(two_modes, rng, capsys):
 
 def test_the_search_keeps_to_its_budget(two_modes, rng, monkeypatch):
     trace = make_trace({"x": rng.normal(-5, 0.5, (2, 250))}, two_modes)
-    monkeypatch.setattr("pymc_ksd._check.pipeline.SUSPICIOUS", 0)
+    monkeypatch.setattr("pymc_ksd._check.pipeline.SUSPICIOUS", -1)  # no walk, and no long probe
     counts, evaluate = [], Density.__call__
 
     def counted(self, points, discrete):
@@ -140,12 +140,75 @@ def test_a_move_too_rare_to_have_happened_is_no_alarm():
     assert not pk.diagnose(make_trace({"k": np.zeros((2, 500, 3), dtype=int)}, model), model=model)
 
 
-def test_discrete_elements_that_cannot_move_alone_are_said_to_be_unchecked(rng, capsys):
+def test_a_multinomial_gets_a_joint_move(rng):
     with pm.Model() as model:
-        pm.Normal("x", pm.Multinomial("k", 5, [0.5, 0.5]), 1)
-    k = rng.multinomial(5, [0.5, 0.5], (2, 500))
-    assert pk.diagnose(make_trace({"k": k, "x": rng.normal(k)}, model), model=model)
+        pm.Normal("x", pm.Multinomial("k", 50, np.full(5, 0.2))[0], 1)
+    exact = rng.multinomial(50, np.full(5, 0.2), (2, 500))
+    for k in exact, np.full_like(exact, 10):
+        trace = make_trace({"k": k, "x": rng.normal(k[..., 0])}, model)
+        assert pk.diagnose(trace, model=model) is (k is not exact)
+        assert (trace["ksd"]["p_value"] < 0.001) == (k is not exact)
+
+
+def test_a_variable_that_no_move_can_change_is_never_cleared(rng, capsys):
+    with pm.Model() as model:
+        pm.Normal("x", 0, 1 + 99 * pm.Bernoulli("k", 0.5), shape=10)
+    k = rng.integers(2, size=(2, 500))
+    x = rng.normal(0, 1 + 99 * k[..., None], (2, 500, 10))
+    assert pk.diagnose(make_trace({"k": k, "x": x}, model), model=model)
     assert "Not checked: k." in capsys.readouterr().out
+
+
+def test_a_discrete_variable_is_moved_with_what_it_pins(rng):
+    with pm.Model() as model:
+        pm.Normal("x", pm.Poisson("k", 4), 0.05)
+    k = rng.poisson(6, (2, 500))
+    trace = make_trace({"k": k, "x": rng.normal(k, 0.05)}, model)
+    row = pk.summary(pk.compute_ksd(trace, model=model)).loc["k"]
+    assert row["p_value"] < 0.001 and row["mean_shift"] == pytest.approx(1, abs=0.25)
+    assert 0.5 < row["stein_ess"] < 2
+
+
+def test_a_mode_with_the_same_values_at_another_height_is_no_relabelling(rng, capsys):
+    with pm.Model() as model:
+        centres = pm.MvNormal.dist([-3, 3], np.eye(2) / 9), pm.MvNormal.dist([3, -3], np.eye(2) / 9)
+        pm.Potential("fit", pm.logp(pm.Mixture.dist([0.25, 0.75], centres), pm.Flat("x", shape=2)))
+    for sd, shares in (1 / 3, True), (0.03, False):
+        assert pk.diagnose(
+            make_trace({"x": rng.normal([-3, 3], sd, (2, 500, 2))}, model), model=model
+        )
+        text = capsys.readouterr().out
+        assert "miss a mode" in text and "relabelling" not in text
+        # Draws that are wrong within their mode get their sizes in place of shares.
+        assert ("about 75% of the posterior" in text) is shares is ("too narrow" not in text)
+
+
+@pytest.mark.parametrize("beside", ["a flag", "200 skewed elements"])
+def test_mode_weights_are_checked_where_no_gaussian_fits(beside, rng):
+    with pm.Model() as model:
+        pm.NormalMixture("x", [0.9, 0.1], [-5, 5], 1)
+        pm.Bernoulli("y", 0.5) if beside == "a flag" else pm.Exponential("y", 1, shape=200)
+    y = (
+        rng.integers(2, size=(2, 1000))
+        if beside == "a flag"
+        else rng.exponential(size=(2, 1000, 200))
+    )
+    for share in 0.1, 0.4:
+        x = rng.normal(np.where(rng.uniform(size=(2, 1000)) < share, 5, -5))
+        trace = make_trace({"x": x, "y": y}, model)
+        assert pk.diagnose(trace, model=model) is (share == 0.4)
+        modes = json.loads(trace["ksd"].attrs["modes"])
+        assert [mode["share_of_mass"] for mode in modes] == pytest.approx([0.9, 0.1], abs=0.03)
+
+
+def test_the_search_runs_for_many_elements_and_few_draws(rng, capsys):
+    with pm.Model() as model:
+        pm.NormalMixture("x", [0.9, 0.1], [-5, 5], 1)
+        pm.Normal("y", shape=150)
+    trace = make_trace({"x": rng.normal(5, 1, (4, 99)), "y": rng.normal(size=(4, 99, 150))}, model)
+    assert pk.diagnose(trace, model=model) and "miss a mode" in capsys.readouterr().out
+    pk.diagnose(pk.compute_ksd(trace, model=model, search_budget=0))
+    assert "Not run: the search for other modes" in capsys.readouterr().out
 
 
 def test_a_discrete_model_has_no_scores():

@@ -11,7 +11,7 @@ from benchmarks import targets
 from pymc_ksd._arguments import as_sample
 from pymc_ksd._chains.blocks import Blocks
 from pymc_ksd._check.budget import adjusted_p_values
-from pymc_ksd._check.case import Statistic
+from pymc_ksd._check.evidence import Statistic
 from pymc_ksd._check.features import feature_sums
 from pymc_ksd._check.signs import N_RESAMPLES, Resampled, Signs, squared_z
 from pymc_ksd._target.layout import Layout, Variable

@@ -1,5 +1,7 @@
 """Every model gets valid scores, or an error that blames the model."""
 
+import re
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -67,6 +69,38 @@ def test_model(name, rng):
 
     pk.compute_ksd(trace, model=model)
     assert not pk.diagnose(trace, alpha=0.001)
+
+
+@pytest.mark.parametrize("name", zoo.ROUGH)
+def test_a_model_without_valid_scores_is_checked_by_moves(name, rng, capsys):
+    function, reason = zoo.ROUGH[name]
+    model, trace = build(function, rng)
+    if name == "wall_in_one_tail":  # its 100,000 moves need compiled code
+        pk.compute_ksd(trace, model=model, compile_kwargs={"mode": "NUMBA"})
+    assert not pk.diagnose(trace, model=model, alpha=0.001)
+    assert re.search(f"Not run: the KSD .*{reason}", capsys.readouterr().out)
+    assert pk.summary(trace)["ksd"].isna().all()
+    with pytest.raises(pk.UnsupportedModelError, match=reason):
+        pk.stein_mean(trace, model=model)
+
+
+def test_draws_without_a_gradient_are_sized_but_have_no_scores(rng, capsys):
+    model, _ = build(zoo.op_without_gradient, rng)
+    trace = make_trace({"x": rng.normal(0.3, 1, (4, 500)) / 3**0.5}, model)
+    assert pk.diagnose(trace, model=model)
+    assert re.search(r"x +mean 0\.[23]\d? sd too high", capsys.readouterr().out)
+    with pytest.raises(pk.UnsupportedModelError, match="black_box has no gradient"):
+        pk.compute_scores(trace, model=model)
+
+
+def test_a_point_mass_in_a_custom_density_is_refused(rng):
+    def logp(x):
+        return pm.math.switch(x > 0, -(x**2) / 2, pm.math.switch(x < 0, -np.inf, np.log(1.25)))
+
+    with pm.Model() as model:
+        pm.CustomDist("x", logp=logp)
+    with pytest.raises(pk.UnsupportedModelError, match="x has a point mass"):
+        pk.compute_ksd(make_trace({"x": rng.normal(size=(2, 500)).clip(0)}, model), model=model)
 
 
 def test_the_zoo_holds_forty_working_models():

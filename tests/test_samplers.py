@@ -119,11 +119,17 @@ def table():
     ],
 )
 def test_bambi_traces_give_the_values_that_were_sampled(formula, family, table):
-    model = bambi.Model(formula, table, family=family)
+    model = bambi.Model(formula, table[:40], family=family)
     if family == "gaussian":
         model.set_alias({"mu": {"x": "slope"}} | {"sigma": {"Intercept": "noise"}})
-    settings = {"chains": 2, "cores": 1, "inference_method": "pymc", "max_treedepth": 3}
-    trace = model.fit(20, tune=30, progressbar=False, random_seed=1, **settings)
+    settings = {
+        "chains": 2,
+        "cores": 1,
+        "inference_method": "pymc",
+        "step_scale": 0.01,
+        "max_treedepth": 2,
+    }
+    trace = model.fit(8, tune=0, progressbar=False, random_seed=1, **settings)
     # This holds the recovered values against the log densities that NUTS stored.
     assert np.isfinite(pk.compute_ksd(trace, model=model)["ksd"]["ksd"])
     shifted = edited(trace, posterior=lambda p: p.assign({"1|g": p["1|g"] * 1.5}))

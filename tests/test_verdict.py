@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from benchmarks import targets
-from pymc_ksd import KSDError, UnsupportedModelError
+from pymc_ksd import KSDError
 from pymc_ksd.arrays import ksd_squared, ksd_test
 from pymc_ksd.kernels import IMQ, Gaussian, Linear, Matern, Polynomial
 
@@ -33,7 +33,7 @@ EXACT = {
     "antithetic": lambda rng: targets.gaussian(targets.ar1(rng, SHAPE, -0.5)),
     "slow variance": lambda rng: targets.gaussian(targets.slow_variance(rng, SHAPE, 0.8)),
     "short chains": lambda rng: targets.gaussian(targets.ar1(rng, (300, 3, 5), 0.95)),
-    "more elements than draws": lambda rng: targets.log_gamma(targets.ar1(rng, (2, 60, 150))),
+    "more elements than draws": lambda rng: targets.log_gamma(targets.ar1(rng, (2, 200, 500))),
     "banana": lambda rng: targets.banana(targets.ar1(rng, (4, 250, 6))),
     "funnel": lambda rng: targets.funnel(targets.ar1(rng, SHAPE, 0.5)),
     "few distinct draws": lambda rng: targets.gaussian(rng.choice(rng.normal(size=(100, 3)), 1000)),
@@ -148,8 +148,14 @@ def half_normal(points):
 
 def test_a_bare_function_is_probed_for_walls(rng):
     x = np.abs(rng.normal(size=SHAPE))
-    with pytest.raises(UnsupportedModelError, match="abruptly to zero"):
-        ksd_test(x, -x, log_density=half_normal)
+    result = ksd_test(x, -x, log_density=half_normal)
+    assert (
+        result.p_value > 0.01 and np.isnan(result.ksd) and "abruptly to zero" in result.skipped[0]
+    )
+    x[..., 2] *= 1.4
+    result = ksd_test(x, -x, log_density=half_normal)
+    assert list(np.flatnonzero(result.element_p_values < 0.01)) == [2]
+    assert result.sd_ratio[2] == pytest.approx(1.4, rel=0.12)
 
 
 def test_a_bare_function_is_searched_for_modes(rng):

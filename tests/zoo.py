@@ -1,4 +1,4 @@
-"""Models that must work, and models that must be refused.
+"""Models that must work, by scores or by moves alone, and models that must be refused.
 
 Each function fills the active model. It returns nothing if the prior is the posterior, and
 otherwise exact draws.
@@ -14,7 +14,7 @@ from pytensor.graph import Apply, Op
 from scipy import special, stats
 
 SHAPE = (2, 500)
-SUPPORTED, REFUSED = {}, {}
+SUPPORTED, ROUGH, REFUSED = {}, {}, {}
 DATA = np.random.default_rng(5).normal(1, 2, 40)
 
 
@@ -23,12 +23,17 @@ def supported(function):
     return function
 
 
-def refused(pattern):
+def refused(pattern, among=REFUSED):
     def register(function):
-        REFUSED[function.__name__] = function, pattern
+        among[function.__name__] = function, pattern
         return function
 
     return register
+
+
+def rough(pattern):
+    """Scores cannot test it, for this reason."""
+    return refused(pattern, ROUGH)
 
 
 def since_pymc_6(pattern):
@@ -316,45 +321,56 @@ def discrete_parent(rng):
     pm.Normal("x", 3 * pm.Bernoulli("on", 0.4), 1 + pm.Poisson("count", 1, shape=2))
 
 
-@refused(r"jumps as x varies \(in the term for step\)")
+@rough(r"jumps as x varies \(in the term for step\)")
 def step_potential(rng):
-    pm.Normal("other", shape=3)
     pm.Potential("step", pt.switch(pm.Normal("x") > 0.5, 0.7, 0))
+    pm.Normal("other", shape=3)
+    draws = by_rejection(rng, lambda n: {"x": rng.normal(size=n)}, lambda x: 0.7 * (x > 0.5))
+    return draws | {"other": rng.normal(size=(*SHAPE, 3))}
 
 
-@refused(r"zero as a, b varies \(in the term for order\)")
+@rough(r"zero as a, b varies \(in the term for order\)")
 def wall_potential(rng):
     pm.Potential("order", pt.switch(pm.Normal("a") < pm.Normal("b"), 0, -np.inf))
     a, b = np.sort(rng.normal(size=(2, *SHAPE)), axis=0)
     return {"a": a, "b": b}
 
 
-@refused("zero as x varies")
+@rough("zero as x varies")
 def wall_in_one_tail(rng):
-    pm.Normal("other", shape=100)
     pm.Potential("wall", pt.switch(pm.Normal("x") > -1.5, 0, -np.inf))
+    pm.Normal("other", shape=100)
     x = stats.truncnorm(-1.5, np.inf).rvs(SHAPE, random_state=rng)
     return {"x": x, "other": rng.normal(size=(*SHAPE, 100))}
 
 
-@refused(r"zero as theta varies \(in the term for y\)")
+@rough(r"zero as theta varies \(in the term for y\)")
 def observed_uniform(rng):
     pm.Uniform("y", 0, pm.Pareto("theta", 2, 1), observed=[1.0, 3.0])
     return {"theta": 3 * (1 + rng.pareto(4, SHAPE))}
 
 
-@refused("as x varies")
+@refused("x has a point mass")
 def latent_censored(rng):
     pm.Censored("x", pm.Normal.dist(), lower=-0.5, upper=None)
 
 
-@refused("jumps as change varies")
+@rough("jumps as change varies")
 def continuous_switchpoint(rng):
     mean = pt.switch(np.arange(40) < pm.Uniform("change", 0, 40), pm.Normal("before"), 2)
     pm.Normal("y", mean, 2, observed=DATA)
 
+    def log_likelihood(change, before):
+        means = np.where(np.arange(40) < change[:, None], before[:, None], 2)
+        return -((DATA - means) ** 2).sum(axis=1) / 8
 
-@refused("zero as x varies")
+    def propose(n):
+        return {"change": rng.uniform(0, 40, n), "before": rng.normal(size=n)}
+
+    return by_rejection(rng, propose, log_likelihood)
+
+
+@rough("zero as x varies")
 def custom_without_transform(rng):
     pm.CustomDist("x", logp=lambda value: pt.switch(value > 0, -value, -np.inf))
     return {"x": rng.exponential(size=SHAPE)}
@@ -373,9 +389,10 @@ class HalfGradient(Square):
         return [inputs[0] * output_gradients[0]]
 
 
-@refused("log density of black_box has no gradient")
+@rough("log density of black_box has no gradient")
 def op_without_gradient(rng):
     pm.Potential("black_box", -Square()(pm.Normal("x")))
+    return {"x": rng.normal(0, 3**-0.5, SHAPE)}
 
 
 @refused("gradient for x disagrees")

@@ -43,8 +43,8 @@ def lkj_radon(centred):
         theta = pm.MvNormal("theta", mu, chol=root, shape=(85, 2))
     else:
         theta = pm.Deterministic("theta", mu + pm.Normal("z", shape=(85, 2)) @ root.T)
-    level, slope = theta[d["county_idx"] - 1].T
-    mean = level + slope * d["floor_measure"]
+    own = theta[d["county_idx"] - 1]
+    mean = own[:, 0] + own[:, 1] * d["floor_measure"]
     pm.Normal("y", mean, pm.HalfNormal("sigma", 1), observed=d["log_radon"])
 
 

@@ -20,12 +20,12 @@ def longest_time(sample: Sample, lengths: Array) -> tuple[float, int]:
 
     def of_continuous(columns: slice) -> tuple[list[Array], Array]:
         x, s = _squash(sample.draws[:, columns]), _squash(sample.scores[:, columns])
-        value, square, score = np.split(_autocorrelation_times(np.vstack([x, x**2, s]), lengths), 3)
+        value, square, score = np.split(autocorrelation_times(np.vstack([x, x**2, s]), lengths), 3)
         # A constant score is no fault of the chain's, but a constant value is.
         return [np.nan_to_num(value, nan=n_draws), square, score], (x**2).sum(axis=0)
 
     def of_discrete(columns: slice) -> list[Array]:
-        return [_autocorrelation_times(_squash(sample.discrete[:, columns]), lengths)] * 3
+        return [autocorrelation_times(_squash(sample.discrete[:, columns]), lengths)] * 3
 
     parts, radius = [], np.zeros(n_draws, dtype=np.float32)
     for part, squares in in_pieces(of_continuous, n_columns, n_draws):
@@ -33,7 +33,7 @@ def longest_time(sample: Sample, lengths: Array) -> tuple[float, int]:
         radius += squares
     parts += in_pieces(of_discrete, sample.discrete.shape[1], n_draws)
     times = np.nan_to_num(np.hstack(parts), nan=1.0)
-    overall = np.nan_to_num(_autocorrelation_times(radius[None], lengths)[0])
+    overall = np.nan_to_num(autocorrelation_times(radius[None], lengths)[0])
 
     # Estimates run high by chance, even for independent draws, and the largest of many more so.
     chance = CHANCE / np.sqrt(n_draws)
@@ -48,7 +48,7 @@ def _squash(values: Array) -> Array:
     return np.tanh(((values - centre) / (3 * spread)).clip(-9, 9).T.astype(np.float32, order="C"))
 
 
-def _autocorrelation_times(series: Array, lengths: Array) -> Array:
+def autocorrelation_times(series: Array, lengths: Array) -> Array:
     """Apply Geyer's (1992) initial monotone sequence to each row; NaN where no chain varies.
 
     Each chain is centred on its own mean. A chain that mixes well around the wrong place is then

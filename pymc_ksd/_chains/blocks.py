@@ -27,6 +27,7 @@ class Blocks:
     chain: Array
     weights: Array
     inflation: float  # how far the variance of a total exceeds the sum of its blocks' variances
+    time: float  # the longest autocorrelation time, in distinct draws
     slowest_column: int
     shortfall: str  # why they cannot carry a test, or ""
     imbalance: str
@@ -54,7 +55,9 @@ class Blocks:
         starts = np.flatnonzero(np.diff(of_draw, prepend=-1))
         weights = np.bincount(of_draw, sample.weights)
         reasons = _shortfall(sample, weights, time), _imbalance(sample, weights)
-        return cls(of_draw, starts, sample.chain[starts], weights, inflation, slowest, *reasons)
+        return cls(
+            of_draw, starts, sample.chain[starts], weights, inflation, time, slowest, *reasons
+        )
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -65,6 +68,18 @@ class Blocks:
         middle = self.starts[len(self) // 2]
         first, second = slice(None, middle), slice(middle, None)
         return (first, second), (second, first)
+
+    @property
+    def stripes(self) -> Array:
+        """Mark half of the draws, in four stretches, so that an error in any chain is in both."""
+        return self.of_draw * 8 // len(self) % 2 == 1
+
+    def totals(self, values: Array, rows: Array) -> Array:
+        """Sum over each block the `values` that belong to these rows of the draws, which rise."""
+        sums, block = np.zeros((len(self), *values.shape[1:])), self.of_draw[rows]
+        starts = np.flatnonzero(np.diff(block, prepend=-1))
+        sums[block[starts]] = np.add.reduceat(values, starts)
+        return sums
 
     @property
     def running_means(self) -> tuple[Array, Array]:

@@ -1,11 +1,12 @@
 """The draws under test, and other points at which the target is known."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import xxhash
 
-from pymc_ksd._runtime.rows import Rows, by_rows, each_row, taken, weighted_sum
+from pymc_ksd._runtime.rows import Rows, SideBySide, by_rows, each_row, taken, weighted_sum
 from pymc_ksd._types import Array
 
 EXPECTED_MOVES = 30  # a chain that makes none, where the others make this many, is stuck
@@ -20,8 +21,18 @@ class State:
     logp: Array
     scores: Array
 
+    @classmethod
+    def stacked(cls, states: Sequence["State"]) -> "State":
+        return cls(
+            *map(np.concatenate, zip(*(vars(state).values() for state in states), strict=True))
+        )
+
     def __getitem__(self, rows: Array | slice) -> "State":
         return State(*(part[rows] for part in vars(self).values()))
+
+    @property
+    def values(self) -> Array:
+        return np.hstack([self.points, self.discrete])
 
     def where(self, keep: Array, other: "State") -> "State":
         """Take each row from this state where `keep` holds, and otherwise from the other."""
@@ -82,6 +93,19 @@ class Sample:
 
     def __getitem__(self, rows: Array | slice) -> State:
         return State(self.draws[rows], self.discrete[rows], self.logp[rows], self.scores[rows])
+
+    @property
+    def values(self) -> Rows:
+        """The continuous columns, then the discrete ones."""
+        return SideBySide(self.draws, self.discrete) if self.discrete.shape[1] else self.draws
+
+    def column(self, index: int) -> Array:
+        """Return one column of `values`."""
+        place = index - self.draws.shape[1]
+        return self.draws[:, index] if place < 0 else self.discrete[:, place]
+
+    def without_scores(self) -> "Sample":
+        return replace(self, scores=np.broadcast_to(0.0, self.draws.shape))
 
     def mean(self, array: Rows) -> Array:
         return weighted_sum(self.weights, array)

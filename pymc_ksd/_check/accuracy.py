@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_ksd._chains.blocks import Blocks
-from pymc_ksd._chains.sample import Sample
 from pymc_ksd._check.signs import Signs
 from pymc_ksd._target.layout import Layout
 from pymc_ksd._types import Array
@@ -36,22 +35,28 @@ class Features:
 
 
 def by_part(
-    features: Sequence[Features], errors: Array, blocks: Blocks, layout: Layout
+    features: Sequence[Features], allowed: Array, blocks: Blocks, layout: Layout
 ) -> tuple[dict[str, Array], dict[str, Array]]:
-    """Give the KSD and Stein ESS by element and by variable. `errors` bounds each 1 / ESS."""
+    """Give the KSD and the Stein ESS by element and by variable.
+
+    `allowed` holds the least and the most 1 / ESS that other figures allow each element.
+    """
     squared, one_draw, noise = np.full((3, layout.n_elements), np.nan)
     for part in features:
         squared[part.covers] = (part.sums.sum(axis=0) ** 2).sum(axis=0)
         one_draw[part.covers] = part.one_draw
         noise[part.covers] = np.linalg.norm(part.errors(blocks), axis=0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        error = np.where(np.isnan(squared), np.nan, within(squared / one_draw, *allowed))
+        error[error == 0] = np.nan
+        by_variable = layout.totals(error) / layout.totals(error * 0 + 1)
+    elements = {"ksd": np.sqrt(squared), "stein_ess": 1 / error, "ksd_noise": noise}
+    return elements, {"ksd": np.sqrt(layout.totals(squared)), "stein_ess": 1 / by_variable}
 
-    def accuracy(squared: Array, one_draw: Array, errors: Array) -> dict[str, Array]:
-        ess = np.divide(one_draw, squared, out=np.full_like(squared, np.nan), where=squared > 0)
-        return {"ksd": np.sqrt(squared), "stein_ess": ess / np.fmax(ess * errors, 1)}
 
-    sums = [layout.totals(v) for v in (squared, one_draw, errors, np.ones_like(errors))]
-    elements = accuracy(squared, one_draw, errors) | {"ksd_noise": noise}
-    return elements, accuracy(sums[0], sums[1], sums[2] / sums[3])
+def within(error: Array, least: Array | float, most: Array | float) -> Array:
+    """Clip to limits that may be NaN. The lower one has the last word."""
+    return np.fmax(np.fmin(error, most), least)
 
 
 def running_ksd(features: Sequence[Features], means: Array, layout: Layout) -> Array:
@@ -64,8 +69,8 @@ def running_ksd(features: Sequence[Features], means: Array, layout: Layout) -> A
     return np.sqrt(totals[:-1] / np.where(totals[-1], totals[-1], np.nan))
 
 
-def stein_ess(discrepancy: Array, error: float, signs: Signs) -> tuple[float, float]:
-    """Return the Stein ESS, at most 1 / `error`, and the factor that gives a 90% interval."""
+def stein_ess(discrepancy: Array, least: float, most: float, signs: Signs) -> tuple[float, float]:
+    """Return the joint Stein ESS, with its inverse in these limits, and a 90% interval's factor."""
     halves = signs.values[:N_REPLICATES].clip(0)  # random halves of the blocks
     halves = halves[halves.any(axis=1)]
     halves = halves / (halves @ signs.blocks.weights)[:, None]
@@ -73,12 +78,4 @@ def stein_ess(discrepancy: Array, error: float, signs: Signs) -> tuple[float, fl
     if not (discrepancy.sum() > 0 and (replicates > 0).any()):
         return np.nan, np.nan
     margin = np.exp(1.645 * np.log(replicates[replicates > 0]).std())
-    return float(1 / max(discrepancy.sum(), error)), float(margin)
-
-
-def discrete_errors(sample: Sample, blocks: Blocks) -> Array:
-    """Return 1 / ESS for each discrete element, since one move cannot show how slowly it mixes."""
-    deviations = sample.discrete - sample.weights @ sample.discrete
-    sums = np.add.reduceat(sample.weights[:, None] * deviations, blocks.starts)
-    variance = np.where(np.ptp(sample.discrete, axis=0), sample.weights @ deviations**2, np.inf)
-    return (sums**2).sum(axis=0) * blocks.inflation / variance
+    return float(1 / within(discrepancy.sum(), least, most)), float(margin)

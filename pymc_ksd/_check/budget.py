@@ -5,14 +5,56 @@ nothing for tests that are alike. The others each take their share, by Bonferron
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_ksd._check.case import Statistic
+from pymc_ksd._check.case import Case
+from pymc_ksd._check.evidence import Statistic
 from pymc_ksd._check.signs import N_RESAMPLES, Resampled
 from pymc_ksd._types import Array
 
 TIE = 1e-4  # resampling is in single precision, and ties must count against rejection
+
+
+@dataclass(frozen=True)
+class PValues:
+    """The least p-value for each subject; NaN where there was no test."""
+
+    overall: float
+    elements: Array
+    necks: Array
+    variables: Array
+    chains: Array
+    modes: float
+    pairs: dict[tuple[int, int], float]
+
+    @classmethod
+    def of(cls, statistics: Sequence[Statistic], case: Case, with_signs: bool) -> "PValues":
+        """Where random signs do not hold, only the statistics that need none count."""
+        layout, pairs = case.target.layout, dict[tuple[int, int], float]()
+        counts = dict.fromkeys(["element", "neck"], layout.n_elements) | {"joint": 1, "modes": 1}
+        counts |= {"variable": len(layout.variables), "chain": len(case.sample.chain_labels)}
+        p = {subject: np.full(count, np.nan) for subject, count in counts.items()}
+        for statistic, values in zip(statistics, adjusted_p_values(statistics), strict=True):
+            if isinstance(statistic.values, Resampled) and not with_signs:
+                continue
+            if statistic.subject == "pair":
+                for (first, second), value in zip(
+                    np.sort(np.asarray(statistic.covers)).tolist(), values, strict=True
+                ):
+                    pairs[first, second] = min(pairs.get((first, second), 1.0), float(value))
+            else:
+                least = p[statistic.subject]
+                least[statistic.covers] = np.fmin(least[statistic.covers], values)
+        overall = np.fmin.reduce(np.hstack([*p.values(), *pairs.values()]))
+        elements = np.fmin(p["element"], p["neck"])
+        variables = np.fmin(
+            p["variable"], np.fmin.reduceat(elements, [r.start for r in layout.elements])
+        )
+        return cls(
+            float(overall), elements, p["neck"], variables, p["chain"], p["modes"].item(), pairs
+        )
 
 
 def adjusted_p_values(statistics: Sequence[Statistic]) -> list[Array]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from pymc_ksd._chains.blocks import Blocks, block_totals
 from pymc_ksd._chains.sample import Sample, centre_and_spread
-from pymc_ksd._runtime.rows import Mapped, by_rows, taken
+from pymc_ksd._runtime.rows import Mapped, Rows, by_rows, taken
 from pymc_ksd._stein.precondition import Preconditioner
 from pymc_ksd._target.layout import Layout
 from pymc_ksd._types import Array
@@ -30,6 +30,10 @@ class Frame:
     covariance: Preconditioner
     centre: Array
     spread: Array
+
+    @classmethod
+    def around(cls, covariance: Preconditioner, draws: Rows, layout: Layout) -> "Frame":
+        return cls(covariance, *centre_and_spread(Mapped(layout.report, draws)))
 
     def sums(self, sample: Sample, rows: slice, blocks: Blocks, layout: Layout) -> Array:
         """Sum each feature over each block among `rows`, to shape (block, feature, element)."""
@@ -59,8 +63,7 @@ def feature_sums(sample: Sample, blocks: Blocks, layout: Layout) -> Array:
     halves = []
     for tested, fitted in blocks.halves:
         x, s = taken(sample.draws, fitted), taken(sample.scores, fitted)
-        covariance = Preconditioner.fit(x, s, sample.weights[fitted])
-        frame = Frame(covariance, *centre_and_spread(Mapped(layout.report, x)))
+        frame = Frame.around(Preconditioner.fit(x, s, sample.weights[fitted]), x, layout)
         halves.append(frame.sums(sample, tested, blocks, layout))
     return np.concatenate(halves)
 

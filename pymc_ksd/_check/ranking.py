@@ -18,15 +18,15 @@ from pymc_ksd._types import Array
 def biases(cases: Sequence[Case], reports: Sequence[Report]) -> list[tuple[float, float]]:
     """Return the relative KSD² that endless draws would have, with its standard error."""
     # The most accurate sample gives the yardstick, so that their order does not matter.
-    merits = [(not r.conclusion.declined, np.nan_to_num(r.stein_ess)) for r in reports]
-    best = cases[merits.index(max(merits))]
+    merits = [(not r.conclusion.doubt, np.nan_to_num(r.stein_ess)) for r in reports]
+    best = cases[first := merits.index(max(merits))]
     results = []
     for case, report in zip(cases, reports, strict=True):
         if np.isnan(report.conclusion.p_value):
             results.append((np.nan, np.nan))
             continue
         parts = dict(report.discrepancies)
-        if "joint" in parts:
+        if "joint" in parts and "joint" in reports[first].discrepancies:
             parts |= _in_frame_of(best, case)
         bias, se = _between_distant_blocks(np.mean([*parts.values()], axis=0), case.blocks)
         results.append((max(bias, report.known_error or -np.inf), se))

@@ -8,8 +8,9 @@ from pymc_ksd._modes.mode import Mode
 from pymc_ksd._types import Array
 
 LEAST_ALPHA = 0.001  # twice the least p-value that the resamples can give
-NOTHING_TESTED = "No variable could be tested."
 CHOSEN_DRAWS = "These draws were chosen to make the KSD small, so it cannot test them."
+
+Doubt = Literal["", "chosen", "coupled", "few", "far", "untested"]
 
 
 @dataclass(frozen=True)
@@ -17,13 +18,15 @@ class Conclusion:
     """What decides the outcome. It is stored whole, so a saved trace gives the same one."""
 
     p_value: float
-    declined: str  # why the draws cannot be cleared, or ""
+    doubt: Doubt  # the kind of reason why the draws cannot be cleared
+    declined: str  # that reason, or ""
     unchecked: tuple[str, ...]  # the variables that no test covered
+    skipped: tuple[str, ...]  # each check that did not run, with the reason
 
     def outcome(self, alpha: float) -> Literal["clear", "off", "undecided"]:
         if self.p_value <= alpha:
             return "off"
-        return "undecided" if self.declined or self.unchecked else "clear"
+        return "undecided" if self.doubt else "clear"
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class Report:
     discrepancies: Mapping[str, Array]  # as the families gave them, for `compare`
     elements: Mapping[str, Array]
     variables: Mapping[str, Array]
+    pairs: Mapping[tuple[int, int], float]  # p-values of suspicious pairs of elements
     chain_p_values: Array
     modes: tuple[Mode, ...]
     modes_p_value: float

@@ -63,6 +63,13 @@ class Signs:
             largest = np.maximum(largest, resampled)
         return Resampled(np.hstack(observed).reshape(-1, sums.shape[-1]).max(axis=0), largest**2)
 
+    def test_deficit(self, sums: Array, caution: Array | float = 1.0) -> Resampled:
+        """As `test_means` for shape (block, feature, subject), but only a negative mean counts."""
+        caution = np.broadcast_to(caution, sums.shape[1:]).ravel()
+        tested = self.test_means(sums.reshape(len(sums), -1), caution)
+        observed = tested.observed.reshape(sums.shape[1:]) * (sums.sum(axis=0) < 0)
+        return Resampled(observed.max(axis=0), tested.largest)
+
     def test_pairs(self, views: list[Array]) -> Resampled:
         """Test that each view's sums of the Stein kernel between distant blocks have mean zero."""
         observed, resampled = zip(*map(self._tested_pairs, views), strict=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_ksd._chains.blocks import Blocks, block_totals
-from pymc_ksd._chains.sample import Sample
+from pymc_ksd._chains.sample import Sample, State
 from pymc_ksd._check.features import Moments
 from pymc_ksd._moves.walkers import Walkers
 from pymc_ksd._runtime.progress import track
@@ -17,12 +17,13 @@ from pymc_ksd._runtime.rows import Mapped, each_row, taken
 from pymc_ksd._runtime.threads import in_pieces
 from pymc_ksd._stein.precondition import Preconditioner
 from pymc_ksd._target.layout import Layout
+from pymc_ksd._target.target import Target
 from pymc_ksd._types import Array
 
 MIN_LINEARITY = 0.9  # −Corr(y, t); with less, first-order sizes can point the wrong way
 ROUNDS = (8, 8, 16, 32, 64, 128)  # iterations; the walkers adapt between rounds
 MAX_REPEATS = 40  # of the first round, while the walkers still climb
-BUDGET = 150_000  # gradients; no round starts that would pass it
+BUDGET = 150_000  # evaluations; no round starts that would pass it
 PRECISION = 0.04  # in sd; the verdict's figures have about two digits
 N_QUANTILES = 32  # enough for a smooth curve in plot_witness
 
@@ -35,21 +36,31 @@ class Sizes:
     sd_ratio: Array
     mean_shift_se: Array
     log_sd_ratio_se: Array
+    error_range: Array
+    """The least and the most that 1/n could be, for the n exact draws that would be as far off."""
     reached: Array | None = None
     """The elements at points that the walkers reached, which show the target's shape."""
 
-    @property
-    def one_over_ess(self) -> Array:
-        """1/n, for the n exact draws whose mean and sd would be as far off; 0 if unmeasured."""
-        if self.reached is None:
-            return np.zeros(len(self.mean_shift))
-        shift = self.mean_shift**2 - self.mean_shift_se**2
-        width = (self.sd_ratio - 1) ** 2 - (self.sd_ratio * self.log_sd_ratio_se) ** 2
-        return np.fmax(shift / 2 + width, 0)
+    @classmethod
+    def unknown(cls, count: int) -> "Sizes":
+        shift, ratio, shift_se, ratio_se = np.full((4, count), np.nan)
+        return cls(shift, ratio, shift_se, ratio_se, np.full((2, count), np.nan))
 
     @property
     def statistics(self) -> dict[str, Array]:
-        return {name: values for name, values in vars(self).items() if name != "reached"}
+        return dict(list(vars(self).items())[:4])
+
+
+def error_of(shift: Array, ratio: Array) -> Array:
+    """Return 1/n for the worse of the two. n exact Gaussian draws typically have each as large."""
+    return np.fmax(shift**2, 2 * (ratio - 1) ** 2)
+
+
+def _error_range(shift: Array, ratio: Array, shift_se: Array, log_ratio_se: Array) -> Array:
+    """The least is free of the bias that noise adds to a square."""
+    errors, se = np.abs([shift, ratio - 1]), np.array([shift_se, ratio * log_ratio_se])
+    ends = np.sqrt((errors**2 - se**2).clip(0)), errors + se
+    return np.array([error_of(end[0], 1 + end[1]) for end in ends])
 
 
 def marginal_quantiles(sample: Sample, layout: Layout, sizes: Sizes) -> Array:
@@ -64,7 +75,7 @@ def marginal_quantiles(sample: Sample, layout: Layout, sizes: Sizes) -> Array:
         y = draws[:, run]
         shape = y if sizes.reached is None else sizes.reached[:, run]
         own, target = (np.sort(v, axis=0)[(levels * len(v)).astype(int)] for v in (y, shape))
-        sd = y.std(axis=0) / sizes.sd_ratio[run]
+        sd = y.std(axis=0) / sizes.sd_ratio[run].clip(1e-300)
         standard = (target - shape.mean(axis=0)) / shape.std(axis=0).clip(1e-300)
         return np.stack([own, y.mean(axis=0) + (standard - sizes.mean_shift[run]) * sd])
 
@@ -78,54 +89,53 @@ def largest_sizes(elements: dict[str, Array], layout: Layout) -> dict[str, Array
         reach = np.nan_to_num(np.abs(values), nan=-1)
         return np.array([values[run][reach[run].argmax()] for run in layout.elements])
 
-    shift, log_ratio = elements["mean_shift"], np.log(elements["sd_ratio"])
+    shift, log_ratio = elements["mean_shift"], np.log(elements["sd_ratio"].clip(1e-300))
     return {"mean_shift": furthest(shift), "sd_ratio": np.exp(furthest(log_ratio))}
 
 
-def first_order_sizes(moments: Moments, errors: Array, flagged: bool) -> Sizes:
+def first_order_sizes(moments: Moments, errors: Array, count: int, flagged: bool) -> Sizes:
     """Read the sizes from Stein's identity: exact for a Gaussian target, and near a perfect fit.
 
     Away from both they can point the wrong way, so they are left out. `errors` are the standard
     errors of the elements' features, of which the first is the shift and the second √2 log ratios.
     """
     # One element that is far from Gaussian can spoil all the others.
-    sound = (moments.slope > 0) & (not flagged or moments.linearity.min() > MIN_LINEARITY)
-    ratio = np.sqrt(moments.slope.clip(0))
-    return Sizes(*np.where(sound, [-moments.mean_t, ratio, errors[0], errors[1] / 2**0.5], np.nan))
+    gaussian, table = moments.linearity.min() > MIN_LINEARITY, np.full((4, count), np.nan)
+    found = -moments.mean_t, np.sqrt(moments.slope.clip(0)), errors[0], errors[1] / 2**0.5
+    table[:, : errors.shape[1]] = np.where(
+        (moments.slope > 0) & (gaussian or not flagged), found, np.nan
+    )
+    shift, ratio, shift_se, ratio_se = table
+    error_range = _error_range(*table) * (1 if gaussian else np.nan)
+    return Sizes(shift, ratio, shift_se, ratio_se, error_range)
 
 
-def measured_sizes(sample: Sample, blocks: Blocks, layout: Layout, walkers: Walkers) -> Sizes:
+@np.errstate(divide="ignore", invalid="ignore")
+def measured_sizes(sample: Sample, blocks: Blocks, target: Target, walkers: Walkers) -> Sizes:
     """Let copies of some draws move to the target, and see where their moments go."""
-    draws = _Estimate.of_draws(sample, blocks, layout)
+    draws = _Estimate.of_draws(sample, blocks, target.layout)
     previous, repeats = None, 0
     for iterations in track(ROUNDS, "Measuring the error"):
-        spent = walkers.gradients
-        points, scores = walkers.advance(iterations)
+        spent, states = walkers.evaluations, walkers.advance(iterations)
         # On the way in from far off, short rounds keep the preconditioner up to date.
-        while (
-            walkers.climbing
-            and walkers.gradients < BUDGET / 2
-            and (repeats := repeats + 1) < MAX_REPEATS
-        ):
-            spent = walkers.gradients
-            points, scores = walkers.advance(ROUNDS[0])
-        latest = _Estimate.of_target(points, scores, walkers.covariance, layout)
-        target = latest.allowing_for_drift(previous or draws)
-        shift = (draws.mean - target.mean) / np.exp(target.log_sd)
-        log_ratio = draws.log_sd - target.log_sd
-        settled = np.all(target.mean_se < PRECISION * (1 + np.abs(shift))) and np.all(
-            target.log_sd_se < PRECISION
-        )
-        if (previous and settled) or walkers.gradients + 2 * (walkers.gradients - spent) > BUDGET:
+        while walkers.climbing and walkers.evaluations < BUDGET / 2 and repeats < MAX_REPEATS:
+            spent, states, repeats = walkers.evaluations, walkers.advance(ROUNDS[0]), repeats + 1
+        latest = _Estimate.of_target(states, walkers.covariance, target)
+        truth = latest.allowing_for_drift(previous or draws)
+        shift = (draws.mean - truth.mean) / np.exp(truth.log_sd)
+        errors = np.fmax(truth.mean_se / (1 + np.abs(shift)), truth.log_sd_se)
+        settled = previous and np.all(errors[latest.varies] < PRECISION)
+        if settled or 3 * walkers.evaluations - 2 * spent > BUDGET:
             break
         previous = latest
-    ratio = np.exp(log_ratio)
+    ratio = np.exp(draws.log_sd - truth.log_sd)
     return Sizes(
         shift,
         ratio,
-        np.hypot(target.mean_se, draws.mean_se * ratio),
-        np.hypot(target.log_sd_se, draws.log_sd_se),
-        layout.report(np.vstack(list(points))),
+        np.hypot(truth.mean_se, np.nan_to_num(draws.mean_se * ratio)),
+        np.hypot(truth.log_sd_se, draws.log_sd_se),
+        _error_range(shift, ratio, truth.mean_se, truth.log_sd_se),
+        target.layout.report(State.stacked(states).values),
     )
 
 
@@ -140,7 +150,7 @@ class _Estimate:
 
     @classmethod
     def of_draws(cls, sample: Sample, blocks: Blocks, layout: Layout) -> "_Estimate":
-        y = Mapped(layout.report, sample.draws)
+        y = Mapped(layout.report, sample.values)
         mean = sample.mean(y)
 
         def moments(run: slice) -> Array:
@@ -153,17 +163,25 @@ class _Estimate:
         mean_se, log_sd_se = np.linalg.norm(errors, axis=1) * np.sqrt(blocks.inflation)
         return cls(mean, np.log(variance) / 2, mean_se, log_sd_se)
 
+    @property
+    def varies(self) -> Array:
+        return np.isfinite(self.log_sd)
+
     @classmethod
     def of_target(
-        cls, points: Array, scores: Array, covariance: Preconditioner, layout: Layout
+        cls, states: list[State], covariance: Preconditioner | None, target: Target
     ) -> "_Estimate":
-        """Estimate from walks of shape (step, walker, column)."""
-        shape = (*points.shape[:2], -1)
-        y = layout.report(np.vstack(list(points))).reshape(shape)
-        t = layout.report(covariance.times(np.vstack(list(scores)))).reshape(shape)
+        """Estimate from the walkers at several moments, with Stein features as control variates."""
+        stacked, layout = State.stacked(states), target.continuous
+        y = target.layout.report(stacked.values).reshape(len(states), len(states[0].logp), -1)
+        t, sd = np.zeros(y.shape), np.zeros(y.shape[-1])
+        if covariance:
+            pulls = layout.report(covariance.times(stacked.scores))
+            t[..., : layout.n_elements] = pulls.reshape(*y.shape[:2], -1)
+            sd[: layout.n_elements] = layout.sd(covariance)
         mean, mean_se = _controlled_mean(y, t)
         y = y - mean
-        variance, variance_se = _controlled_mean(y**2, y * t + layout.sd(covariance) ** 2)
+        variance, variance_se = _controlled_mean(y**2, y * t + sd**2)
         variance = np.where(variance > 0, variance, np.nan)
         return cls(mean, np.log(variance) / 2, mean_se / variance**0.5, variance_se / variance / 2)
 

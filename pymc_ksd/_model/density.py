@@ -27,7 +27,6 @@ from pymc_ksd._runtime.interrupts import unwrapping_interrupts
 from pymc_ksd._runtime.threads import Map
 from pymc_ksd._target.target import EVALUATION_ERRORS
 from pymc_ksd._types import Array
-from pymc_ksd.errors import UnsupportedModelError
 
 Named = Mapping[str, Any]
 POINTS_PER_TASK = 16  # so that the 64 walkers keep four workers busy
@@ -60,9 +59,9 @@ class Density:
         total = clone_replace(pt.sum(list(terms.values())))  # rewriting works in place
         logp = with_stable_logits(rewrite_pregrad(total))
         try:
-            score = self._gradient(logp)
-        except (NotImplementedError, NullTypeGradError) as error:
-            raise self._no_gradient(error) from error
+            score, self.no_gradient = self._gradient(logp), ""
+        except (NotImplementedError, NullTypeGradError):
+            score, self.no_gradient = pt.zeros_like(self._inputs[0]), self._lacking_gradient()
         outputs = with_large_data_shared(self._on_flat_inputs([logp, score]))
         with model:  # pm.compile reads check_bounds from the context
             self._function = pm.compile(
@@ -133,18 +132,14 @@ class Density:
         parts = pytensor.grad(total, self._continuous, disconnected_inputs="ignore")
         return pt.concatenate([as_plain(part).ravel() for part in parts] or [self._inputs[0]])
 
-    def _no_gradient(self, error: Exception) -> UnsupportedModelError:
+    def _lacking_gradient(self) -> str:
         lacking = []
         for name, term in self._terms.items():
             try:
                 self._gradient(rewrite_pregrad(term))
             except (NotImplementedError, NullTypeGradError):
                 lacking.append(name)
-        return UnsupportedModelError(
-            f"The log density of {', '.join(lacking)} has no gradient "
-            f"({str(error).strip() or 'an Op does not define one'}), so there is no score. Give "
-            "the Op a gradient, or pass your own scores to pymc_ksd.arrays.ksd_test."
-        )
+        return f"the log density of {', '.join(lacking)} has no gradient"
 
 
 def density_of(model: pm.Model, transforms: Named, shapes: Named, compile_kwargs: Named) -> Density:

@@ -84,19 +84,29 @@ def at_each_draw(
         if parent.name in values:
             replacements[parent] = stand_in(parent, values[parent.name])
     (graph,) = replace_vars_in_graphs([graph], replacements)
-    # Asking for this rewrite before it is registered would break a later import of pymc.dims.
-    if any(hasattr(variable.type, "dims") for variable in ancestors([graph])):
-        graph = rewrite_graph(graph, include=("lower_xtensor",))
-    batches = {
-        tensor: pt.tensor(dtype=tensor.dtype, shape=arrays[tensor].shape)
-        for tensor in explicit_graph_inputs(graph)
-        if tensor in arrays
-    }
-    evaluate = pytensor.function(
-        list(batches.values()),
-        vectorize_graph(graph, batches),
-        mode=pytensor.compile.Mode("py", None),
-        on_unused_input="ignore",
-    )
     with np.errstate(all="ignore"):
-        return np.asarray(evaluate(*(arrays[tensor] for tensor in batches)), dtype=float)
+        return batched(list(arrays), [graph])(*arrays.values())[0]
+
+
+def batched(inputs: list[Any], graphs: list[Any]) -> Callable[..., list[Array]]:
+    """Return a function on NumPy whose arguments and results each have a leading axis of rows."""
+    # Asking for this rewrite before it is registered would break a later import of pymc.dims.
+    if any(hasattr(variable.type, "dims") for variable in ancestors(graphs)):
+        graphs = [rewrite_graph(graph, include=("lower_xtensor",)) for graph in graphs]
+    batches = [pt.tensor(dtype=each.dtype, shape=(None, *each.type.shape)) for each in inputs]
+    used = set(explicit_graph_inputs(graphs))
+    outputs = vectorize_graph(
+        graphs, {i: b for i, b in zip(inputs, batches, strict=True) if i in used}
+    )
+    mode = pytensor.compile.Mode("py", None)
+    function = pytensor.function(batches, outputs, mode=mode, on_unused_input="ignore")
+
+    def evaluate(*arrays: Array) -> list[Array]:
+        results = zip(function(*arrays), graphs, strict=True)
+        # A result that depends on no input comes without the leading axis.
+        rows = (
+            v if v.ndim > graph.ndim else np.stack([v] * len(arrays[0])) for v, graph in results
+        )
+        return [np.asarray(values, dtype=float) for values in rows]
+
+    return evaluate

@@ -11,6 +11,7 @@ from numpy.random import Generator
 
 from pymc_ksd._model.density import Density
 from pymc_ksd._model.graphs import as_plain, at_each_draw
+from pymc_ksd._model.hierarchies import hierarchies
 from pymc_ksd._model.structure import is_continuous
 from pymc_ksd._model.transforms import name_of
 from pymc_ksd._target.layout import Layout, Variable
@@ -25,8 +26,17 @@ def target_of_model(
     others = (v for v in variables if not is_continuous(model[v.name]))
     discrete = Layout(tuple(replace(v, n_categories=_n_categories(model[v.name])) for v in others))
     prior = functools.partial(_prior, model, transforms, continuous)
+    centred = hierarchies(model, transforms, Layout(continuous.variables + discrete.variables))
     return Target(
-        continuous, discrete, density, density.epsilon, prior, density.terms, density.much_data
+        continuous,
+        discrete,
+        log_density=density,
+        epsilon=density.epsilon,
+        prior=prior,
+        terms=density.terms,
+        hierarchies=tuple(centred),
+        rough=density.no_gradient,
+        much_data=density.much_data,
     )
 
 

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.distributions.censored import CensoredRV
 from pymc.distributions.transforms import Chain, Transform, _default_transform
 
 from pymc_ksd._model.graphs import as_plain, typed_like
 from pymc_ksd._target.layout import Variable
+from pymc_ksd._target.smoothness import point_mass_error
 from pymc_ksd._types import Array
 from pymc_ksd.errors import UnsupportedModelError
 
@@ -48,6 +50,8 @@ def name_of(transform: Any) -> str | None:
 
 def valid_transform(rv: Any, transform: Any, draws: Sequence[Array]) -> Any:
     """Return the model's transform, or a better one where that leaves a wall or wraps around."""
+    if isinstance(rv.owner.op, CensoredRV):
+        raise point_mass_error(rv.name)
     name = name_of(transform)
     if name in (None, "ordered", "sumto1"):
         with warnings.catch_warnings(action="ignore"):  # a mixture warns if it has no default

@@ -1,5 +1,6 @@
 """Describe the modes that the draws reached beside those that they missed."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import scipy  # loads each submodule on first use
 
 from pymc_ksd._chains.sample import Sample
 from pymc_ksd._modes.clusters import Cluster
-from pymc_ksd._modes.search import Peak
+from pymc_ksd._modes.search import Peak, Search
 from pymc_ksd._runtime.rows import each_row
 from pymc_ksd._target.layout import Layout
 from pymc_ksd._types import Array
@@ -22,9 +23,10 @@ class Mode:
     location, sd : ndarray
         Its centre and its width, with one value for each element.
     share_of_draws, share_of_mass : float
-        Its share of the draws, and its estimated true share.
+        Its share of the draws, and its estimated true share; NaN where that cannot be trusted.
     relabelling : bool
-        Whether it holds the first mode's values in another order, as a mixture's modes do.
+        Whether it holds the first mode's values in another order, at the same density, as a
+        mixture's modes do.
     missed : bool
         Whether it was found by searching, and not among the draws.
     """
@@ -38,29 +40,39 @@ class Mode:
 
 
 def list_modes(
-    sample: Sample, layout: Layout, homes: list[Cluster], shares: Array | None, peaks: list[Peak]
+    sample: Sample,
+    layout: Layout,
+    homes: list[Cluster],
+    shares: Array | None,
+    peaks: list[Peak],
+    search: Search | None,
 ) -> tuple[Mode, ...]:
     """Describe the modes, where there is more than one to compare."""
     if shares is None and not peaks:
         return ()
-    reached = np.array([home.log_mass for home in homes])
-    if shares is not None:
-        reached = np.logaddexp.reduce(reached) + np.log(shares.clip(1e-300))
-    masses = scipy.special.softmax([*reached, *(peak.log_mass for peak in peaks)])
-    members = [home.rows for home in homes] + [each_row(p.holds, sample.draws) for p in peaks]
+    if shares is None:
+        shares = scipy.special.softmax([home.log_mass for home in homes])
+    members = [home.rows for home in homes]
+    if peaks and search:
+        reached = search.log_reached + np.log(shares.clip(1e-300))
+        shares = scipy.special.softmax([*reached, *(peak.log_mass for peak in peaks)])
+        members += [each_row(functools.partial(search.holds, p), sample.draws) for p in peaks]
     centres = [home.ellipsoid.centre for home in homes] + [peak.point for peak in peaks]
     locations = layout.report(np.array(centres))
-    roots = [np.linalg.inv(np.linalg.cholesky(peak.precision)) for peak in peaks]
     sds = [layout.sd(home.ellipsoid.covariance) for home in homes]
-    sds += [np.linalg.norm(layout.report(root), axis=0) for root in roots]
+    sds += [np.linalg.norm(layout.report(np.linalg.inv(peak.root)), axis=0) for peak in peaks]
     return tuple(
         Mode(
             location,
             sds[index],
             float(sample.weights[members[index]].sum()),
-            float(masses[index]),
-            bool(index and 1 / 4 < masses[index] / masses[0] < 4)
-            and _is_permutation(location, locations[0], sds[0]),
+            float(shares[index]),
+            bool(
+                index
+                and search
+                and _is_permutation(location, locations[0], sds[0])
+                and search.equally_high(centres[index], centres[0])
+            ),
             index >= len(homes),
         )
         for index, location in enumerate(locations)

@@ -1,24 +1,30 @@
-"""Climb by L-BFGS from dispersed starts to modes that the draws missed, and weigh them."""
+"""Climb from dispersed starts to modes that the draws missed, and weigh them."""
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import scipy  # loads each submodule on first use
 
-from pymc_ksd._chains.sample import Sample
+from pymc_ksd._chains.sample import Sample, State
 from pymc_ksd._modes.clusters import Cluster
+from pymc_ksd._moves.climb import climb
 from pymc_ksd._runtime.rows import Mapped
 from pymc_ksd._target.target import Target
 from pymc_ksd._types import Array
 
 N_STARTS = 128  # these find a basin that holds 3% of the prior, 98 times in 100
+FEW_STARTS, MANY_COLUMNS = 12, 30  # with more columns a climb takes all its steps, so fewer start
 GRADIENTS_PER_START = 10  # most climbs reach the draws in about this many
 STEPS_PER_CLIMB = 80  # so that one slow climb cannot use up the budget
 IMPORTANCE_DRAWS = 48  # enough to weigh a nearly Gaussian peak to within a factor of two
 MIN_SHARE = 0.02  # of the mass that the draws reached; they can miss a smaller mode by chance
-MIN_BUDGET = 400  # enough to climb to one peak, weigh it and climb from the draws
+SAME_HEIGHT = 0.01  # in log density: more than a climb's error, and too little to matter
+
+
+def least_budget(n_columns: int) -> int:
+    """Enough for a few climbs, and to weigh one peak and the draws' own."""
+    return 400 + 2 * n_columns
 
 
 @dataclass(frozen=True)
@@ -26,121 +32,131 @@ class Peak:
     """A local maximum, with a Gaussian fitted by its curvature."""
 
     point: Array
-    precision: Array
+    root: Array  # of the precision
     log_mass: float
 
-    def holds(self, points: Array) -> Array:
-        offsets = points - self.point
-        radius = ((offsets @ self.precision) * offsets).sum(axis=1)
-        return radius < scipy.special.chdtri(len(self.point), 0.05)
+    def squared_radius(self, points: Array) -> Array:
+        return (((points - self.point) @ self.root) ** 2).sum(axis=1)
 
 
 class Search:
-    """Climbs the log density within a budget of gradients."""
+    """Climbs the log density within a budget of gradients. A `thorough` search spends it all."""
 
     def __init__(
-        self, sample: Sample, target: Target, clusters: list[Cluster], budget: int | None
+        self, sample: Sample, target: Target, clusters: list[Cluster], budget: int, thorough: bool
     ) -> None:
-        self._sample, self._target = sample, target
-        self._homes = [cluster.ellipsoid for cluster in clusters]
-        self._log_reached = np.logaddexp.reduce([cluster.log_mass for cluster in clusters])
-        # By default the search stops early on an easy model; a budget that was asked for is spent.
-        self._n_starts = N_STARTS if budget is None else budget // GRADIENTS_PER_START + 1
-        self._budget = sample.n_draws if budget is None else budget
+        self._sample, self._target, self._clusters, self._budget = sample, target, clusters, budget
+        self._homes, n_columns = [cluster.ellipsoid for cluster in clusters], sample.draws.shape[1]
+        self._n_starts = N_STARTS if n_columns <= MANY_COLUMNS else FEW_STARTS
+        if thorough:
+            self._n_starts = budget // GRADIENTS_PER_START + 1
+        self._core = scipy.special.chdtri(n_columns, 0.05)
+        # With many columns, the core is so wide that it could hold a second peak.
+        self._near = scipy.special.chdtri(min(n_columns, MANY_COLUMNS), 0.05)
+        self._own: Peak | None = None
+
+    @property
+    def log_reached(self) -> float:
+        """The mass of the draws' modes. Narrow draws understate it, and their own peak does not."""
+        by_draws = np.logaddexp.reduce([cluster.log_mass for cluster in self._clusters])
+        return max(by_draws, self._own.log_mass if self._own else -np.inf)
 
     @np.errstate(all="ignore")
     def peaks(self, rng: np.random.Generator) -> list[Peak]:
         """Return the peaks away from the draws that hold a share of the mass worth reporting."""
         found: list[Peak] = []
 
-        def known(point: Array) -> bool:
-            return bool(self._at_home(point[None])[0] or any(p.holds(point[None]) for p in found))
+        def on_a_peak(point: Array) -> bool:
+            return any(peak.squared_radius(point[None]) < self._near for peak in found)
 
-        reserve = self._sample.draws.shape[1] + 1 + IMPORTANCE_DRAWS + 3 * STEPS_PER_CLIMB
+        def known(point: Array) -> bool:
+            return bool(self._from_home(point[None]) < self._near or on_a_peak(point))
+
+        reserve = 2 * (self._sample.draws.shape[1] + 1 + IMPORTANCE_DRAWS + STEPS_PER_CLIMB) + 50
         for start in self._starts(rng):
             if self._budget < reserve:
                 break
-            top = self._climb(start, STEPS_PER_CLIMB, known)
-            if not known(top) and (peak := self._weigh(top, rng)):
+            top = self._climb(start, STEPS_PER_CLIMB, known).points[0]
+            if not known(top) and self._across_a_valley(top) and (peak := self._weigh(top, rng)):
                 found.append(peak)
-        found = [p for p in found if p.log_mass - self._log_reached > np.log(MIN_SHARE)]
-        if not found:
+        if not any(map(self._matters, found)):
             return []
         # Draws that lie on a peak's slope have not missed a mode. They are just misplaced.
         best = self._sample.draws[self._sample.logp.argmax()]
-        own = self._climb(best, self._budget, lambda x: any(p.holds(x[None]) for p in found))
-        return [peak for peak in found if not peak.holds(own[None])[0]]
+        own = self._climb(best, self._budget - reserve // 2 + STEPS_PER_CLIMB, on_a_peak).points[0]
+        self._own = self._weigh(own, rng, away=False)
+        others = [peak for peak in found if peak.squared_radius(own[None]) >= self._near]
+        return [peak for peak in others if self._matters(peak)]
+
+    def holds(self, peak: Peak, points: Array) -> Array:
+        return peak.squared_radius(points) < np.minimum(self._core, self._from_home(points))
+
+    @np.errstate(all="ignore")
+    def equally_high(self, first: Array, second: Array) -> bool:
+        """Whether the summits above two points are, as any symmetry of the density makes them."""
+        heights = [
+            self._climb(x, 3 * STEPS_PER_CLIMB, lambda point: False).logp[0]
+            for x in (first, second)
+        ]
+        return abs(heights[0] - heights[1]) < SAME_HEIGHT + 100 * self._target.epsilon * abs(
+            heights[0]
+        )
+
+    def _matters(self, peak: Peak) -> bool:
+        return peak.log_mass - self.log_reached > np.log(MIN_SHARE)
 
     def _starts(self, rng: np.random.Generator) -> Array:
         """Draw from the prior where that works, and otherwise 3 to 100 sd around the draws."""
         sample = self._sample
         mean = sample.mean(sample.draws)
         sd = np.sqrt(sample.mean(Mapped(lambda rows: (rows - mean) ** 2, sample.draws)))
+        sd = np.maximum(sd, self._homes[0].covariance.sd)  # the draws may be far too narrow
         reach = 10 ** rng.uniform(0.5, 2, (self._n_starts, 1)) * sd
         scattered = mean + reach * rng.standard_normal(reach.shape)
         prior = self._target.prior(self._n_starts, rng)
         return np.where(np.isfinite(prior), prior, scattered)
 
-    def _evaluate(self, points: Array) -> tuple[Array, Array]:
+    def _at(self, points: Array) -> State:
         self._budget -= len(points)
-        state = self._target.at(points, np.empty((len(points), 0), dtype=np.int64))
-        return state.logp, state.scores
+        return self._target.at_values(points)
 
-    def _at_home(self, points: Array) -> Array:
-        core = scipy.special.chdtri(points.shape[1], 0.05)
-        return np.any([home.squared_radius(points) < core for home in self._homes], axis=0)
+    def _from_home(self, points: Array) -> Array:
+        return np.min([home.squared_radius(points) for home in self._homes], axis=0)
 
-    def _climb(self, start: Array, left: int, known: Callable[[Array], bool]) -> Array:
-        """Return the highest point of a climb that ends after `left` steps or at a known place."""
-        root = self._homes[0].covariance.colour(np.eye(len(start)))
-        best = (np.inf, start)
+    def _across_a_valley(self, top: Array) -> bool:
+        """Whether the density dips on the way to the draws. Asking is cheaper than weighing."""
+        home = min(self._homes, key=lambda home: home.squared_radius(top[None])[0]).centre
+        logp = self._at(home + np.outer([0, 1, 0.25, 0.5, 0.75, 0.9], top - home)).logp
+        return not logp[2:].min() >= logp[:2].min()
 
-        def objective(z: Array) -> tuple[float, Array]:
-            nonlocal best, left
-            if not left:
-                raise StopIteration
-            left -= 1
-            point = start + z @ root
-            logp, scores = self._evaluate(point[None])
-            if not (np.isfinite(logp[0]) and np.isfinite(scores).all()):
-                return abs(best[0]) * 2 + 1e3, np.zeros_like(z)
-            if -logp[0] < best[0]:
-                best = (-logp[0], point)
-                if known(point):
-                    raise StopIteration
-            return -logp[0], -root @ scores[0]
+    def _climb(self, start: Array, steps: int, known: Callable[[Array], bool]) -> State:
+        return climb(self._at, start, self._homes[0].covariance, steps, known)
 
-        with contextlib.suppress(StopIteration):
-            options = {"gtol": 1e-3, "ftol": 1e-12}
-            scipy.optimize.minimize(
-                objective, 0 * start, jac=True, method="L-BFGS-B", options=options
-            )
-        return best[1]
-
-    def _weigh(self, top: Array, rng: np.random.Generator) -> Peak | None:
+    def _weigh(self, top: Array, rng: np.random.Generator, away: bool = True) -> Peak | None:
         """Fit a Gaussian at a summit, and weigh it by importance sampling; None if it is no summit.
 
         That tends to give too little mass, so a funnel's tall, thin neck is not taken for a mode.
+        A peak that is `away` from the draws gets none of the mass that is nearer to them.
         """
         steps = 1e-4 * self._homes[0].covariance.sd
-        logp, scores = self._evaluate(np.vstack([top, top + np.diag(steps)]))
-        hessian = (scores[0] - scores[1:]) / steps[:, None]
-        precision = (hessian + hessian.T) / 2
+        around = self._at(np.vstack([top, top + np.diag(steps)]))
+        hessian = (around.scores[0] - around.scores[1:]) / steps[:, None]
         try:
-            root = np.linalg.cholesky(precision)
-        except np.linalg.LinAlgError:
+            root = scipy.linalg.cholesky((hessian + hessian.T) / 2, lower=True)
+        except ValueError:  # it is not positive definite, or not finite
             return None
-        newton = np.linalg.solve(root, scores[0])
+        newton = scipy.linalg.solve_triangular(root, around.scores[0], lower=True)
         if not newton @ newton < 1:  # the climb ran out of steps before the top
             return None
-        top = top + np.linalg.solve(root.T, newton)
+        top = top + scipy.linalg.solve_triangular(root.T, newton)
         log_volume = len(top) * np.log(2 * np.pi) / 2 - np.log(np.diag(root)).sum()
-        if logp[0] + log_volume - self._log_reached < np.log(MIN_SHARE) - 3:
-            return Peak(top, precision, -np.inf)
+        if around.logp[0] + log_volume - self.log_reached < np.log(MIN_SHARE) - 3:
+            return Peak(top, root, -np.inf)
 
         z = rng.standard_normal((IMPORTANCE_DRAWS, len(top)))
-        points = top + np.linalg.solve(root.T, z.T).T
-        log_weights = self._evaluate(points)[0] + (z**2).sum(axis=1) / 2 + log_volume
-        log_weights[np.isnan(log_weights) | self._at_home(points)] = -np.inf
+        points, radius = top + scipy.linalg.solve_triangular(root.T, z.T).T, (z**2).sum(axis=1)
+        log_weights = self._at(points).logp + radius / 2 + log_volume
+        at_home = away & (self._from_home(points) < np.minimum(self._core, radius + self._near))
+        log_weights[np.isnan(log_weights) | at_home] = -np.inf
         log_weights = np.minimum(log_weights, np.sort(log_weights)[-2])  # no one point decides
-        return Peak(top, precision, np.logaddexp.reduce(log_weights) - np.log(len(points)))
+        return Peak(top, root, np.logaddexp.reduce(log_weights) - np.log(len(points)))

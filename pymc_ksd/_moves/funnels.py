@@ -10,13 +10,15 @@ import numpy as np
 import scipy.linalg
 from scipy import special
 
-from pymc_ksd._chains.sample import centre_and_spread
-from pymc_ksd._runtime.rows import Rows, each_row, taken
+from pymc_ksd._chains.sample import State, centre_and_spread
+from pymc_ksd._runtime.rows import Rows, each_row, taken, unit_columns
 from pymc_ksd._runtime.threads import in_pieces
+from pymc_ksd._target.target import Hierarchy, Target
 from pymc_ksd._types import Array
 
 MAX_FUNNELS = 4  # each takes a part of the chance of a false alarm
 MAX_SCALED = 100  # columns; the fit has three coefficients for each
+STEPS = np.geomspace(0.5, 6, 12)  # in the draws' sd, which a missed neck can make far too small
 MIN_CORRELATION = 0.25  # of a scale with the log size of a score; a weaker funnel is harmless
 
 
@@ -76,29 +78,64 @@ class Funnel:
         return Flow(columns, centre, scale, generator)
 
 
-def find_funnels(draws: Rows, scores: Rows, candidates: Array, most_scaled: int) -> list[Funnel]:
+@dataclass(frozen=True)
+class Slide:
+    """Proposes a step in a funnel's scale, and stretches what it scales to match."""
+
+    column: int
+    reach: float
+    hierarchies: tuple[Hierarchy, ...]  # those that the scale governs, if the model names any
+    flow: Flow | None  # otherwise
+
+    @classmethod
+    def fit(cls, funnel: Funnel, state: State, target: Target) -> "Slide | None":
+        """Return None if the points are too few to fit a field."""
+        column, reach = funnel.column, state.points[:, funnel.column].std()
+        if governed := tuple(h for h in target.hierarchies if column in h.parents):
+            return cls(column, reach, governed, None)
+        if len(funnel.scaled) > min(MAX_SCALED, len(state.points) // 8):
+            return None
+        return cls(column, reach, (), funnel.flow(state.points, state.scores))
+
+    def __call__(self, state: State, rng: np.random.Generator) -> tuple[Array, Array | float]:
+        points, jacobian = state.points.copy(), np.zeros(len(state.logp))
+        steps = self.reach * rng.choice(np.r_[STEPS, -STEPS], len(points))
+        if self.flow:
+            for step in np.unique(steps):  # few, since each takes a matrix exponential
+                rows = steps == step
+                points[rows], jacobian[rows] = self.flow.follow(points[rows], step)
+        else:
+            points[:, self.column] += steps
+        for hierarchy in self.hierarchies:
+            both = np.vstack([state.points, points]), np.vstack([state.discrete] * 2)
+            (old_mean, mean), (old_root, root) = (np.split(v, 2) for v in hierarchy.frame(*both))
+            effects = points[:, hierarchy.columns].reshape(mean.shape) - old_mean
+            stretch = root @ np.linalg.inv(old_root)
+            effects = mean + (stretch @ effects[..., None])[..., 0]
+            points[:, hierarchy.columns] = effects.reshape(len(points), -1)
+            jacobian += np.linalg.slogdet(stretch)[1].mean(axis=1) * mean.shape[1]
+        return np.hstack([points, state.discrete]), jacobian
+
+
+def find_funnels(draws: Rows, scores: Rows, candidates: Array) -> list[Funnel]:
     """Find columns that govern the size of other columns' scores."""
     rows = slice(None, None, max(len(draws) // 1000, 1))
-    scales = _unit(each_row(lambda part: part[:, candidates], taken(draws, rows)))
+    scales = unit_columns(each_row(lambda part: part[:, candidates], taken(draws, rows)))
 
     def with_sizes(columns: slice) -> Array:
         some = scores[rows, columns]
         centre, spread = centre_and_spread(some)
-        return -scales.T @ _unit(np.log(np.abs(some - centre) / spread + 0.05))
+        return -scales.T @ unit_columns(np.log(np.abs(some - centre) / spread + 0.05))
 
     correlation = np.hstack(list(in_pieces(with_sizes, scores.shape[1], len(scales))))
     correlation[np.arange(len(candidates)), candidates] = 0
     threshold = max(MIN_CORRELATION, 5 / np.sqrt(len(scales)))
     strength = (correlation * (np.abs(correlation) > threshold)).sum(axis=1)
-    funnels = []
+    funnels: list[Funnel] = []
     for row in np.argsort(-np.abs(strength))[:MAX_FUNNELS]:
         side = np.sign(strength[row])
         scaled = np.flatnonzero(side * correlation[row] > threshold / 3)
-        if side and len(scaled) <= min(MAX_SCALED, most_scaled):
+        # An element within a stronger funnel has no neck of its own.
+        if side and not any(candidates[row] in stronger.scaled for stronger in funnels):
             funnels.append(Funnel(int(candidates[row]), side, scaled))
     return funnels
-
-
-def _unit(columns: Array) -> Array:
-    centred = columns - columns.mean(axis=0)
-    return centred / np.linalg.norm(centred, axis=0).clip(1e-300)

@@ -1,9 +1,13 @@
-"""Short Hamiltonian walks (Neal 2011) that carry copies of the draws towards the target."""
+"""Short walks that carry copies of the draws towards the target."""
 
 import numpy as np
 
 from pymc_ksd._chains.sample import Sample, State
-from pymc_ksd._moves.funnels import Flow, find_funnels
+from pymc_ksd._moves.climb import Contraction, climb
+from pymc_ksd._moves.columns import Guide, proposal_kind
+from pymc_ksd._moves.funnels import Slide, find_funnels
+from pymc_ksd._moves.metropolis import Proposal, move
+from pymc_ksd._runtime.rows import spaced
 from pymc_ksd._stein.precondition import Preconditioner
 from pymc_ksd._target.target import Target
 from pymc_ksd._types import Array
@@ -12,53 +16,89 @@ N_WALKERS = 64  # their spread gives standard errors, to within a tenth
 SNAPSHOTS = 16  # kept from each round; more would be nearly copies
 MAX_LEAPS = 32  # bounds the cost of an iteration where the step must be small
 ACCEPTANCE = 0.85  # a little above NUTS's usual 0.8, since all walkers share one step
+EAGERNESS = 0.75  # a fair flag that flipped at every step would never forget its start
+N_CONTRACTIONS = 4  # in an iteration; together they cost less than its Hamiltonian move
+STEPS_TO_SUMMIT = 200  # a rough summit serves, and this is a fifth of the first round's cost
 DIVERGENCE = 1000.0  # an error in energy, as in Stan and PyMC
 
 
 class Walkers:
-    """Independent Hamiltonian Monte Carlo chains that share a step size and a preconditioner.
+    """Independent chains that share their tuning.
 
-    Those cannot follow a funnel into its neck, so the walkers also move along any that they find.
+    Where there are scores they make Hamiltonian moves (Neal 2011). They also slide along funnels
+    and contract out of far tails, where those fail. The given `columns` move one at a time.
     """
 
     def __init__(
-        self, sample: Sample, target: Target, covariance: Preconditioner, rng: np.random.Generator
+        self,
+        sample: Sample,
+        target: Target,
+        columns: Array,
+        covariance: Preconditioner | None,
+        rng: np.random.Generator,
     ) -> None:
         self.covariance = covariance
-        self.gradients = 0
+        self.evaluations = 0
         self.climbing = False
         self._target, self._rng = target, rng
         self._state = sample[rng.choice(len(sample.draws), N_WALKERS, p=sample.weights)]
-        self._flows: list[Flow] = []
-        self._step = sample.draws.shape[1] ** -0.25
+        guide = Guide.of(sample.values[spaced(len(sample.draws), SNAPSHOTS * N_WALKERS)])
+        kinds = {
+            column: proposal_kind(column, self._state, guide, target, rng) for column in columns
+        }
+        self._kinds = {column: kind for column, kind in kinds.items() if kind}
+        self._proposals: list[Proposal] = [k.fit(c, guide, target) for c, k in self._kinds.items()]
+        if covariance:
+            best = sample[np.array([sample.logp.argmax()])]
+            with np.errstate(all="ignore"):
+                top = climb(
+                    lambda x: target.at(x, best.discrete),
+                    best.points[0],
+                    covariance,
+                    STEPS_TO_SUMMIT,
+                )
+            self._summit = top.points[0]
+        self._step = max(sample.draws.shape[1], 1) ** -0.25
         self._duration = np.pi / 2  # takes a standard Gaussian to an independent point
 
     @np.errstate(all="ignore")
-    def advance(self, iterations: int) -> tuple[Array, Array]:
-        """Walk on and adapt. Return points and scores, of shape (step, walker, column)."""
+    def advance(self, iterations: int) -> list[State]:
+        """Walk on and adapt. Return the walkers at evenly spaced moments."""
         before = np.median(self._state.logp)
         snapshots, heights, accepted = [], np.zeros(N_WALKERS), np.zeros(N_WALKERS)
         for iteration in range(iterations):
-            chance = self._transition()
+            chance = self._transition(self.covariance) if self.covariance else np.ones(N_WALKERS)
             self._step *= np.exp((chance.mean() - ACCEPTANCE) * min(16 / iterations, 3))
-            for flow in self._flows:
-                self._slide(flow)
+            for proposal in self._proposals:
+                moved = move(proposal, self._state, self._target, self._rng)
+                self._state = moved.where(
+                    self._rng.uniform(size=N_WALKERS) < EAGERNESS, self._state
+                )
+                self.evaluations += N_WALKERS
             heights, accepted = heights + self._state.logp, accepted + chance
             if (iteration + 1) % max(iterations // SNAPSHOTS, 1) == 0:
-                snapshots.append((self._state.points, self._state.scores))
-        points, scores = np.swapaxes(snapshots, 0, 1)
+                snapshots.append(self._state)
         kept = self._replace_stragglers(heights / iterations, accepted)
         self.climbing = bool(np.median(self._state.logp) - before > 1 + self._state.logp.std() / 2)
-        points, scores = points[:, kept], scores[:, kept]
+        snapshots = [snapshot[kept] for snapshot in snapshots]
+        self._adapt(snapshots[len(snapshots) // 2 :])
+        return snapshots
 
-        late_points, late_scores = (np.vstack(list(v[len(v) // 2 :])) for v in (points, scores))
-        self.covariance = Preconditioner.fit(late_points, late_scores)
-        scales, _ = self._target.continuous.possible_scales()
-        funnels = find_funnels(late_points, late_scores, scales, len(late_points) // 8)
-        self._flows = [funnel.flow(late_points, late_scores) for funnel in funnels]
-        widest = late_points.std(axis=0) / self.covariance.sd
-        self._duration = np.pi / 2 * max(widest.max(), 1.0)
-        return points, scores
+    def _adapt(self, snapshots: list[State]) -> None:
+        target, late = self._target, State.stacked(snapshots)
+        if self._kinds:
+            guide = Guide.of(late.values)
+            self._proposals = [kind.fit(c, guide, target) for c, kind in self._kinds.items()]
+        if self.covariance:
+            self.covariance = Preconditioner.fit(late.points, late.scores)
+            funnels = find_funnels(late.points, late.scores, target.continuous.possible_scales())
+            slides = (Slide.fit(funnel, late, target) for funnel in funnels)
+            self._proposals[len(self._kinds) :] = [slide for slide in slides if slide]
+            if contraction := Contraction.fit(self._summit, snapshots):
+                self._proposals += [contraction] * N_CONTRACTIONS
+                self.climbing = True
+            widest = late.points.std(axis=0) / self.covariance.sd
+            self._duration = np.pi / 2 * max(widest.max(), 1.0)
 
     def _replace_stragglers(self, heights: Array, accepted: Array) -> Array:
         """Restart from the others any walker that is stranded far below them. Return the others."""
@@ -69,9 +109,9 @@ class Walkers:
         self._state = self._state[source]
         return kept
 
-    def _transition(self) -> Array:
+    def _transition(self, covariance: Preconditioner) -> Array:
         """Make one Hamiltonian move, and return each walker's chance of accepting it."""
-        rng, covariance, start = self._rng, self.covariance, self._state
+        rng, start = self._rng, self._state
         leaps = int(np.clip(rng.uniform(0.7, 1.7) * self._duration / self._step, 1, MAX_LEAPS))
         # Some small steps let a walker into a funnel's neck, and out again.
         step = self._step * np.exp(0.4 - rng.exponential(0.5, (N_WALKERS, 1)))
@@ -82,7 +122,8 @@ class Walkers:
         for _ in range(leaps):
             momentum += step / 2 * force
             points += step * covariance.colour(momentum)
-            reached = self._at(points[live], start.discrete[live])
+            reached = self._target.at(points[live], start.discrete[live])
+            self.evaluations += len(reached.logp)
             logp[live], scores[live] = reached.logp, reached.scores
             force = covariance.whiten_scores(scores)
             momentum += step / 2 * force
@@ -91,22 +132,6 @@ class Walkers:
             if not live.any():
                 break
         chance = np.where(live, np.exp(np.minimum(-error, 0)), 0)
-        self._accept(chance, State(points, start.discrete, logp, scores))
+        accept = rng.uniform(size=N_WALKERS) < chance
+        self._state = State(points, start.discrete, logp, scores).where(accept, start)
         return chance
-
-    def _slide(self, flow: Flow) -> None:
-        """Make a Metropolis move along the funnel, each walker inwards or outwards."""
-        start, time = self._state, 1.5 * flow.scale[-1] * self._rng.exponential()
-        inwards = self._rng.uniform(size=N_WALKERS) < 0.5
-        (out, jacobian), (into, _) = (flow.follow(start.points, t) for t in (time, -time))
-        end = self._at(np.where(inwards[:, None], into, out), start.discrete)
-        gain = end.logp - start.logp + np.where(inwards, -jacobian, jacobian)
-        sound = np.isfinite(gain) & np.isfinite(end.scores).all(axis=1)
-        self._accept(np.where(sound, np.exp(gain), 0), end)
-
-    def _at(self, points: Array, discrete: Array) -> State:
-        self.gradients += len(points)
-        return self._target.at(points, discrete)
-
-    def _accept(self, chance: Array, proposed: State) -> None:
-        self._state = proposed.where(self._rng.uniform(size=N_WALKERS) < chance, self._state)

@@ -49,13 +49,33 @@ class Taken:
         return self.source[:, columns][self.index[rows]]
 
 
-Rows = Array | Mapped | Taken
+@dataclass(frozen=True)
+class SideBySide:
+    """The columns of two arrays."""
+
+    left: "Rows"
+    right: "Rows"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.left), self.left.shape[1] + self.right.shape[1]
+
+    def __len__(self) -> int:
+        return len(self.left)
+
+    def __getitem__(self, rows: Any) -> Array:
+        return np.hstack([self.left[rows], self.right[rows]])
+
+
+Rows = Array | Mapped | Taken | SideBySide
 
 
 def taken(array: Rows, rows: Array | slice) -> Rows:
     """Return `array[rows]`, without copying."""
     if isinstance(array, Mapped):
         return Mapped(array.function, taken(array.source, rows))
+    if isinstance(array, SideBySide):
+        return SideBySide(taken(array.left, rows), taken(array.right, rows))
     if isinstance(array, Taken):
         return Taken(array.source, array.index[rows])
     return array[rows] if isinstance(rows, slice) else Taken(array, rows)
@@ -74,9 +94,20 @@ def each_row(function: Callable[[Array], Array], array: Rows) -> Array:
     return whole
 
 
+def spaced(count: int, most: int) -> Array:
+    """Return the indices of up to `most` evenly spaced rows among `count`."""
+    return np.linspace(0, count - 1, min(count, most)).astype(int)
+
+
 def weighted_sum(weights: Array, array: Rows) -> Array:
     return np.asarray(sum(by_rows(lambda run: weights[run] @ array[run], array)))
 
 
 def gathered(array: Rows) -> Array:
     return array if isinstance(array, np.ndarray) else each_row(np.asarray, array)
+
+
+def unit_columns(columns: Array) -> Array:
+    """Centre and scale the columns, so that their dot products are correlations."""
+    centred = columns - columns.mean(axis=0)
+    return centred / np.linalg.norm(centred, axis=0).clip(1e-300)

@@ -48,7 +48,7 @@ class Preconditioner:
             basis = np.eye(n_elements)
         else:
             count = min(n_draws // DRAWS_PER_DIRECTION, n_elements // 2, MAX_DIRECTIONS)
-            basis = _span(np.hstack([_widest(v, mean, count) for v in (x, s)]))
+            basis = _span(np.hstack([widest(v, mean, count) for v in (x, s)]))
             x, s, mean = *(each_row(lambda rows: rows @ basis, v) for v in (x, s)), mean @ basis
         # Moments are taken about a score of zero, and about the point where a regression puts it.
         # Centred on the draws, Σ would stretch along their chance error and raise false alarms.
@@ -128,7 +128,7 @@ def _add_outer(root: Array, vector: Array) -> Array:
     return root + np.outer(vector, inner) / (1 + np.sqrt(1 + inner @ inner))
 
 
-def _widest(rows: Array, last_row: Array, count: int) -> Array:
+def widest(rows: Array, last_row: Array, count: int) -> Array:
     """Approximate the leading principal directions, by subspace iteration."""
 
     def stretched(part: Array) -> Array:

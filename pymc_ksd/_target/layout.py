@@ -1,5 +1,6 @@
 """How the columns of the draws form variables, and which elements each variable reports."""
 
+import functools
 import math
 from dataclasses import dataclass, field
 
@@ -52,17 +53,33 @@ class Layout:
 
     variables: tuple[Variable, ...]
 
-    @property
+    @functools.cached_property
     def columns(self) -> list[slice]:
         return _runs([variable.shape for variable in self.variables])
 
-    @property
+    @functools.cached_property
     def elements(self) -> list[slice]:
         return _runs([variable.reported_shape for variable in self.variables])
 
     @property
     def n_elements(self) -> int:
         return sum(math.prod(variable.reported_shape) for variable in self.variables)
+
+    @functools.cached_property
+    def element_of(self) -> Array:
+        """For each column, the element that it stands for most."""
+        parts = [np.empty(0, dtype=int)]
+        for variable, run in zip(self.variables, self.elements, strict=True):
+            elements = np.r_[run].reshape(variable.reported_shape)
+            elements = elements[..., ::-1] if variable.reverse else elements
+            parts.append(elements[tuple(map(slice, variable.shape))].ravel())
+        return np.concatenate(parts)
+
+    def by_element(self, by_column: Array) -> Array:
+        """Give each column's figure to its element. One that has no column gets NaN."""
+        values = np.full(self.n_elements, np.nan)
+        values[self.element_of] = by_column
+        return values
 
     def owner(self, column: int) -> Variable:
         return self.variables[sum(run.stop <= column for run in self.columns)]
@@ -79,19 +96,14 @@ class Layout:
         parts = [variable.report(rows[:, run], squared) for variable, run in pairs]
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
-    def possible_scales(self) -> tuple[Array, Array]:
-        """Return the columns that could be a funnel's scale, and the element that each one is."""
-        pairs = [
-            (np.r_[columns], np.r_[elements])
-            for variable, columns, elements in zip(
-                self.variables, self.columns, self.elements, strict=True
-            )
-            if math.prod(variable.shape) <= MAX_SCALES
-            and not variable.extensions
-            and not variable.reverse
+    def possible_scales(self) -> Array:
+        """Return the columns that could be a funnel's scale."""
+        runs = [
+            run
+            for variable, run in zip(self.variables, self.columns, strict=True)
+            if math.prod(variable.shape) <= MAX_SCALES and not variable.extensions
         ]
-        columns, elements = np.hstack([np.empty((2, 0), dtype=int), *pairs])
-        return columns, elements
+        return np.r_[slice(0), *runs]
 
     def sd(self, covariance: Preconditioner) -> Array:
         """Return each reported element's standard deviation under `covariance`."""

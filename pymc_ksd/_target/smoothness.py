@@ -8,6 +8,7 @@ segment and the integral of the score.
 import numpy as np
 
 from pymc_ksd._chains.sample import Sample, State
+from pymc_ksd._runtime.rows import spaced
 from pymc_ksd._target.target import Target
 from pymc_ksd._types import Array
 from pymc_ksd.errors import UnsupportedModelError
@@ -16,20 +17,21 @@ STRIDE = 0.5  # times the difference between two draws, which makes a segment ab
 HALVINGS = 36  # over a segment 1e-11 sd long, no smooth density changes by SMALLEST_JUMP
 SMALLEST_JUMP = 2e-3  # in log density; a smaller one is below the noise of a million draws
 SEGMENTS_AT_ONCE = 128  # enough to cross a wall that cuts off 5% of a Gaussian
-WALL = (
-    "falls abruptly to zero",
-    "State the bound in the prior, with pm.Truncated or a transform, and not through a "
-    "Potential, the data or pm.Censored. Where the cause is underflow, use a milder prior.",
-)
-JUMP = (
-    "jumps",
-    "Replace the step by a smooth function, such as a sigmoid, or make the variable discrete.",
-)
+N_EDGES = 64  # draws at a column's least or greatest value that are tried for a point mass
 
 
 def require_identity(sample: Sample, target: Target, rng: np.random.Generator) -> None:
-    """Make a quick search for a break, and hold the scores against finite differences."""
-    require_no_break(sample, target, SEGMENTS_AT_ONCE, rng)
+    """Refuse a target whose scores cannot be used, for the tools that have nothing else."""
+    if fault := target.rough or find_break(sample, target, SEGMENTS_AT_ONCE, rng):
+        raise UnsupportedModelError(
+            f"This needs Stein's identity, which fails here: {fault}. That says nothing against "
+            "the sampler, and diagnose can still check the draws. State any bound in the prior, "
+            "with pm.Truncated or a transform, and replace any step by a smooth function."
+        )
+    require_true_gradient(sample, target, rng)
+
+
+def require_true_gradient(sample: Sample, target: Target, rng: np.random.Generator) -> None:
     runs = zip(target.continuous.variables, target.continuous.columns, strict=True)
     if wrong := [v.name for v, run in runs if _has_wrong_gradient(sample, target, run, rng)]:
         raise UnsupportedModelError(
@@ -40,13 +42,32 @@ def require_identity(sample: Sample, target: Target, rng: np.random.Generator) -
 
 
 @np.errstate(all="ignore")
-def require_no_break(
-    sample: Sample, target: Target, n_segments: int, rng: np.random.Generator
-) -> None:
-    """Look for a jump or a wall. The more mass lies against one, the likelier it is found."""
-    for _ in range(n_segments // SEGMENTS_AT_ONCE if sample.draws.shape[1] else 0):
+def require_no_point_mass(sample: Sample, target: Target) -> None:
+    """Refuse a density that is apart from both its neighbours at the edge of the draws."""
+    for column in spaced(sample.draws.shape[1], N_EDGES):
+        x = sample.column(column)
+        edges = sample[np.array([x.argmin(), x.argmax()]).repeat(2)]
+        edges.points[:, column] += np.array([1, -1, 1, -1]) * np.ptp(x) * target.epsilon**0.6
+        change = np.abs(target.at(edges.points, edges.discrete).logp - edges.logp).reshape(2, 2)
+        smooth = change < 10 * SMALLEST_JUMP + 100 * target.epsilon * np.abs(edges.logp).max()
+        if not smooth.any(axis=1).all():
+            raise point_mass_error(target.continuous.owner(column).name)
+
+
+def point_mass_error(name: str) -> UnsupportedModelError:
+    return UnsupportedModelError(
+        f"{name} has a point mass at a bound, which neither a score nor a move can weigh. "
+        "Sample the variable uncensored, and clip it in a Deterministic."
+    )
+
+
+@np.errstate(all="ignore")
+def find_break(sample: Sample, target: Target, n_segments: int, rng: np.random.Generator) -> str:
+    """Describe a jump or a wall. The more mass lies against one, the likelier it is found."""
+    for _ in range(n_segments // SEGMENTS_AT_ONCE if target.has_scores else 0):
         if ends := _bisect(sample, target, *_segments(sample, SEGMENTS_AT_ONCE, rng)):
-            raise _refusal(target, *ends)
+            return _described(target, *ends)
+    return ""
 
 
 @np.errstate(all="ignore")
@@ -105,7 +126,7 @@ def _bisect(sample: Sample, target: Target, start: State, strides: Array) -> lis
     return [start[found], end[found]] if len(found) else []
 
 
-def _refusal(target: Target, start: State, end: State) -> UnsupportedModelError:
+def _described(target: Target, start: State, end: State) -> str:
     """Name the term that breaks, and the variables that can cross the break on their own."""
     before, after = (target.terms(side.points[0], side.discrete[0]) for side in (start, end))
     terms = [name for name in before if not abs(after[name] - before[name]) < SMALLEST_JUMP]
@@ -116,9 +137,5 @@ def _refusal(target: Target, start: State, end: State) -> UnsupportedModelError:
         change = target.at(points, start.discrete.repeat(2, axis=0)).logp - start.logp
         crossing += [name] * (not np.abs(change).max() < SMALLEST_JUMP)
     where = f" (in the term for {', '.join(terms)})" if terms else ""
-    fault, remedy = JUMP if np.isfinite(end.logp[0]) else WALL
-    return UnsupportedModelError(
-        f"The density {fault} as {', '.join(crossing or names)} varies{where}. "
-        "Stein's identity fails there, so even exact draws would be rejected. "
-        f"This says nothing against the sampler. {remedy}"
-    )
+    fault = "jumps" if np.isfinite(end.logp[0]) else "falls abruptly to zero"
+    return f"the density {fault} as {', '.join(crossing or names)} varies{where}"

@@ -1,5 +1,6 @@
 """The Target: what a check may know of the posterior, beyond the draws' own scores."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -11,6 +12,19 @@ from pymc_ksd._types import Array
 
 # How a density says that it cannot be evaluated at a point, as when a Cholesky factor fails.
 EVALUATION_ERRORS = (ArithmeticError, AssertionError, IndexError, RuntimeError, ValueError)
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    """A variable whose prior has a location and a scale that other variables set."""
+
+    columns: slice
+    parents: Array  # the columns that the scale depends on
+    frame: Callable[[Array, Array], tuple[Array, Array]]
+    """From rows of continuous and discrete values to the location and a root of the covariance.
+
+    Their shapes are (row, group, size) and (row, group or 1, size, size).
+    """
 
 
 @dataclass(frozen=True)
@@ -27,12 +41,23 @@ class Target:
     """Draws rows of continuous values from the prior; NaN where it cannot."""
     terms: Callable[[Array, Array], dict[str, float]] = lambda point, discrete: {}
     """Splits the log density at one point into named terms, for messages."""
+    hierarchies: tuple[Hierarchy, ...] = ()  # parents before their children
+    rough: str = ""  # why the scores cannot test the draws, or ""
     much_data: bool = False  # whether `log_density` may gain from BLAS's threads
 
-    @property
+    @functools.cached_property
     def layout(self) -> Layout:
         """All the variables. Wherever they stand together, the continuous ones come first."""
         return Layout(self.continuous.variables + self.discrete.variables)
+
+    @property
+    def has_scores(self) -> bool:
+        return bool(self.continuous.variables) and not self.rough
+
+    def at_values(self, values: Array) -> State:
+        """Evaluate at rows that hold the continuous columns, then the discrete ones."""
+        points, discrete = np.hsplit(values, [len(self.continuous.element_of)])
+        return self.at(points, np.floor(discrete + 0.5).clip(-(2**62), 2**62).astype(np.int64))
 
     def at(self, points: Array, discrete: Array) -> State:
         assert self.log_density is not None

@@ -1,6 +1,7 @@
 """Put the model's labels on a Report, to make the groups that are stored in the trace."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,15 @@ def result_groups(
     marginals = scored.by_element(target.continuous, curves.marginals, leading)
     marginals["ksd_measured"] = int(report.measured)
 
+    @functools.cache
+    def labels() -> list[str]:
+        return [
+            text for name, own in templates.items() for text in tested_labels(elements[name], own)
+        ]
+
+    def label(element: int) -> str:
+        return labels()[element]
+
     shared = {"format_version": FORMAT_VERSION, "trace_fingerprint": settings["trace_fingerprint"]}
     checked = [name for name in templates if name not in unchecked]
     facts = {
@@ -51,7 +61,13 @@ def result_groups(
         "discrete": [variable.name for variable in target.discrete.variables],
         "reported": reported,
         "scales": {name: scales[name] for name in reported},
-        "modes": _described_modes(report, templates, elements),
+        "modes": _described_modes(report, label),
+        "pairs": [
+            {"elements": [label(first), label(second)], "p_value": p_value}
+            for (first, second), p_value in sorted(report.pairs.items(), key=lambda item: item[1])
+        ],
+        "skipped": report.conclusion.skipped,
+        "doubt": report.conclusion.doubt,
         "search_budget": report.search_budget,
         "declined": report.conclusion.declined,
     }
@@ -87,19 +103,15 @@ def _joint(report: Report, curves: Curves) -> xr.Dataset:
     )
 
 
-def _described_modes(
-    report: Report, templates: Mapping[str, Array], elements: xr.Dataset
-) -> list[dict[str, Any]]:
+def _described_modes(report: Report, label: Callable[[int], str]) -> list[dict[str, Any]]:
     """Place each mode by the element that best tells the modes apart."""
     if not report.modes:
         return []
-    labels = [
-        label for name in templates for label in tested_labels(elements[name], templates[name])
-    ]
     spread = np.ptp([mode.location for mode in report.modes], axis=0)
     where = int(np.argmax(spread / report.modes[0].sd))
+    digits = 3 - int(np.log10(report.modes[0].sd[where]))  # so that rounding error is not shown
     return [
-        {"element": labels[where], "value": float(mode.location[where])}
+        {"element": label(where), "value": round(float(mode.location[where]), digits) + 0.0}
         | {name: value for name, value in vars(mode).items() if name not in ("location", "sd")}
         for mode in report.modes
     ]

@@ -2,19 +2,19 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 import xxhash
 
-from pymc_ksd._check.report import Conclusion
+from pymc_ksd._check.report import CHOSEN_DRAWS, Conclusion
 from pymc_ksd._trace.containers import Trace, get_group
 from pymc_ksd._trace.labels import as_text
 from pymc_ksd.errors import KSDError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 GROUPS = ("ksd", "ksd_variables", "ksd_elements", "ksd_marginals")
 STAT = "ksd_stat"
 
@@ -34,8 +34,9 @@ class Results:
 
     @property
     def conclusion(self) -> Conclusion:
-        p_value, declined = self.joint["p_value"].item(), self.joint.attrs["declined"]
-        return Conclusion(p_value, declined, tuple(self.setting("unchecked")))
+        p_value, attrs = self.joint["p_value"].item(), self.joint.attrs
+        unchecked, skipped = tuple(self.setting("unchecked")), tuple(self.setting("skipped"))
+        return Conclusion(p_value, attrs["doubt"], attrs["declined"], unchecked, skipped)
 
     def setting(self, name: str) -> Any:
         """Read a list or a mapping that was stored as JSON."""
@@ -76,7 +77,21 @@ def find_results(trace: Trace) -> Results | None:
         return None
     current = trace_fingerprint(trace, results.setting("trace_variables"))
     fresh = all(group.attrs["trace_fingerprint"] == current for group in results.groups.values())
-    return results if fresh else None
+    return None if not fresh else _from_format_1(results) if min(versions) == 1 else results
+
+
+def _from_format_1(results: Results) -> Results:
+    """Fill in the attributes that format 2 added. The trace's own groups stay as they are."""
+    declined, unchecked = results.joint.attrs["declined"], results.setting("unchecked")
+    doubt = (
+        "chosen"
+        if declined == CHOSEN_DRAWS
+        else "few"
+        if declined
+        else "untested" * bool(unchecked)
+    )
+    added = {"doubt": doubt, "skipped": [], "pairs": []}
+    return replace(results, joint=results.joint.assign_attrs(storable(added)))
 
 
 def require_results(trace: Trace) -> Results:

@@ -1,5 +1,6 @@
 """The test on arrays, as users call it."""
 
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 
@@ -22,9 +23,11 @@ class KSDResult:
     Attributes
     ----------
     p_value : float
-        For the whole verdict, at least 0.0005. NaN where there are too few effective draws.
+        For the whole verdict, at least 0.0005. Draws that are `declined` can still be condemned,
+        but get NaN in place of a p-value above 0.05.
     ksd : float
-        The square root of ``ksd_squared(draws, scores)``; approximate past 20,000 draws.
+        The square root of ``ksd_squared(draws, scores)``; approximate past 20,000 draws. NaN
+        where `log_density` shows a wall or a jump.
     stein_ess : float
         How many independent draws would be as close to the target.
     stein_ess_interval : tuple of float
@@ -42,7 +45,11 @@ class KSDResult:
     modes : tuple of Mode
         The target's modes, where `logp` showed more than one.
     declined : str
-        Why there is no p-value, or "".
+        Why the draws cannot be cleared, or "".
+    pairs : dict
+        Adjusted p-values for the pairs of elements whose dependence is most in doubt.
+    skipped : tuple of str
+        Each check that did not run, with the reason.
     """
 
     p_value: float
@@ -57,6 +64,8 @@ class KSDResult:
     chain_p_values: Array
     modes: tuple[Mode, ...]
     declined: str
+    pairs: Mapping[tuple[int, int], float]
+    skipped: tuple[str, ...]
 
 
 def ksd_test(
@@ -130,4 +139,6 @@ def ksd_test(
         report.chain_p_values,
         report.modes,
         report.conclusion.declined,
+        report.pairs,
+        report.conclusion.skipped,
     )

@@ -5,9 +5,10 @@ A second kernel of short range stands beside the user's, and is far keener on wr
 
 import numpy as np
 
-from pymc_ksd._check.case import Case, Evidence, Statistic
+from pymc_ksd._check.case import Case
+from pymc_ksd._check.evidence import Evidence, Statistic
 from pymc_ksd._check.features import Moments
-from pymc_ksd._runtime.rows import Mapped, each_row, taken
+from pymc_ksd._runtime.rows import Mapped, each_row, spaced, taken
 from pymc_ksd._stein.formula import own_terms, row_dots
 from pymc_ksd._stein.pairs import Points, block_sums
 from pymc_ksd._stein.precondition import Preconditioner
@@ -22,13 +23,14 @@ N_LANDMARKS = 1024  # inverting their matrix takes under a tenth of a second
 
 def examine(case: Case) -> Evidence:
     sample, n_columns = case.sample, case.sample.draws.shape[1]
-    if not n_columns:
+    if not case.target.has_scores:
         return Evidence()
     points = whitened(case, case.covariance, sample.mean(sample.draws))
     kernel, moments = case.kernel.fitted(points.draws), case.whitened_moments
     sums, views = _views(kernel, points)
-    statistics = [Statistic("joint", SHARE, case.signs.test_pairs(views))]
-    if n_columns <= MAX_LOCAL_COLUMNS:
+    # Draws from chains that move in step would be paired, in effect, with themselves.
+    statistics = [] if case.coupling else [Statistic("joint", SHARE, case.signs.test_pairs(views))]
+    if statistics and n_columns <= MAX_LOCAL_COLUMNS:
         views = _views(*_local(points, moments))[1]
         statistics.append(Statistic("joint", LOCAL_SHARE, case.signs.test_pairs(views)))
     ksd = float(np.sqrt(max(sums.sum(), 0.0)))
@@ -69,7 +71,7 @@ def _views(kernel: Kernel, points: Points) -> tuple[Array, list[Array]]:
     sums, excess = pair_sums(kernel, points), len(points.draws) / MAX_EXACT
     if excess <= 1:
         return sums, [sums]
-    rows = _spaced(points, int(MAX_EXACT * excess**0.25))
+    rows = spaced(len(points.draws), int(MAX_EXACT * excess**0.25))
     present, blocks = np.unique(points.blocks[rows], return_inverse=True)
     some = Points(
         taken(points.draws, rows), taken(points.scores, rows), points.weights[rows], blocks
@@ -89,7 +91,7 @@ def pair_sums(kernel: Kernel, points: Points) -> Array:
 
 def _projected_sums(kernel: Kernel, points: Points) -> Array:
     """Project onto the span of some draws' Stein features, at a linear cost (Nyström's method)."""
-    chosen = _spaced(points, N_LANDMARKS)
+    chosen = spaced(len(points.draws), N_LANDMARKS)
     landmarks = Points.each_alone(points.draws[chosen], points.scores[chosen])
     gram = block_sums(kernel, landmarks)
     inverse = np.linalg.inv(gram + 1e-8 * np.diag(gram.diagonal()))
@@ -97,7 +99,3 @@ def _projected_sums(kernel: Kernel, points: Points) -> Array:
     # What the span misses of a draw's pairing with itself, judged by leaving each landmark out.
     missed = np.mean(1 / inverse.diagonal()) * np.bincount(points.blocks, points.weights**2)
     return across @ inverse @ across.T + np.diag(missed)
-
-
-def _spaced(points: Points, count: int) -> Array:
-    return np.linspace(0, len(points.draws) - 1, count).astype(int)

@@ -1,0 +1,89 @@
+"""The usual ESS and R-hat (Vehtari and others 2021), so that we are never blinder than they are."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.fft
+from scipy import special
+
+from pymc_ksd._chains.blocks import block_totals
+from pymc_ksd._chains.sample import Sample, centre_and_spread
+from pymc_ksd._types import Array
+
+LEAST_HALF = 4  # draws in half a chain; with fewer, a chain counts as one draw
+N_BATCHES = 16  # in each half; their means resolve any ESS that is low enough to matter
+N_SUSPECTS = 8  # columns that are then ranked draw by draw, which is too slow for all
+SUSPECT_ESS = 40  # for each half chain. An R-hat of 1.05 goes with about 5
+LONG_ENOUGH = 100  # draws in a chain; the R-hat of shorter, exact ones often passes 1.05
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """Figures for each column, the discrete ones last. A column that is constant has NaN."""
+
+    error: Array  # 1 / ESS, averaged over location and spread
+    ess: Array  # for the slowest columns only: the lesser of the bulk ESS and that of the mean
+    rhat: Array  # for the same columns
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Mixing":
+        """Take a sample whose repeats have not been merged."""
+        n_chains, values = len(sample.chain_labels), sample.values
+        half, unknown = sample.n_draws // n_chains // 2, np.full(values.shape[1], np.nan)
+        if half < LEAST_HALF:
+            return cls(unknown, np.full(values.shape[1], float(n_chains)), unknown)
+        mean, bulk, spread = _ess_of_batches(sample, min(N_BATCHES, half))
+        ess, rhat, worst = unknown.copy(), unknown.copy(), np.fmin.reduce([mean, bulk, spread])
+        bar = max(SUSPECT_ESS * 2 * n_chains, 300)
+        for column in np.argsort(worst)[: min(N_SUSPECTS, (worst < bar).sum())]:
+            chains = sample.column(column).reshape(n_chains, -1)
+            x = np.vstack([chains[:, :half], chains[:, -half:]])
+            ranked, folded = normal_scores(x), normal_scores(np.abs(x - np.median(x)))
+            exact, ratios = _ess_and_rhat(np.dstack([x - x[0, 0], ranked, folded]))
+            ess[column] = np.fmin(*exact[:2])
+            if n_chains > 1 and 2 * half >= LONG_ENOUGH:
+                rhat[column] = np.fmax(*ratios[1:])
+        return cls((1 / bulk + 1 / np.where(spread > 0, spread, bulk)) / 2, ess, rhat)
+
+
+def normal_scores(values: Array) -> Array:
+    """Replace each value by the normal quantile of its rank. Equal values share their mean rank."""
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    ranks = counts.cumsum() - (counts - 1) / 2
+    return special.ndtri((ranks - 3 / 8) / (values.size + 1 / 4))[which].reshape(values.shape)
+
+
+def _ess_of_batches(sample: Sample, n_batches: int) -> Array:
+    """Return the ESS of each column's value, of a bounded version, and of that one's size."""
+    values, n_halves = sample.values, 2 * len(sample.chain_labels)
+    centre, spread = centre_and_spread(values)
+
+    def terms(run: slice) -> Array:
+        y = (values[run] - centre) / spread
+        bounded = (y / 3).clip(-1, 1)
+        return np.stack([y, bounded, np.abs(bounded), y * y, bounded * bounded], axis=1)
+
+    batch = np.arange(len(values)) * (n_halves * n_batches) // len(values)
+    means = block_totals(terms, values, batch) / np.bincount(batch)[:, None, None]
+    overall, series = means.mean(axis=0), means[:, :3].reshape(n_halves, n_batches, -1)
+    variance = (overall[[3, 4, 4]] - overall[:3] ** 2).ravel()
+    variance[variance < 1e-12] = np.nan
+    with np.errstate(divide="ignore", invalid="ignore"):
+        # Each batch counts for as many draws as its mean varies less than one draw does.
+        return (_ess_and_rhat(series)[0] * variance / series.var(axis=(0, 1))).reshape(3, -1)
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _ess_and_rhat(series: Array) -> tuple[Array, Array]:
+    """Take half chains of shape (half, draw, column). Their disagreement counts as slowness."""
+    n_halves, length, _ = series.shape
+    means = series.mean(axis=1, keepdims=True)
+    power = np.abs(scipy.fft.rfft(series - means, 2 * length, axis=1)) ** 2
+    covariance = scipy.fft.irfft(power.mean(axis=0), axis=0)[: length // 2 * 2] / length
+    within = covariance[0] * length / (length - 1)
+    total = covariance[0] + means.var(axis=0, ddof=1)[0]
+    correlation = 1 - (within - covariance) / total
+    correlation[0] = 1
+    pairs = np.minimum.accumulate(correlation[0::2] + correlation[1::2]).clip(0)
+    time = np.maximum(2 * pairs.sum(axis=0) - 1, 1 / np.log10(n_halves * length))
+    return n_halves * length / time, np.sqrt(total / within)
