@@ -53,7 +53,7 @@ def long_run():
 @pytest.mark.parametrize("name", APPROXIMATE)
 def test_approximations_get_their_true_sizes(name, long_run, request):
     model, reference = long_run
-    if name in ("svgd", "pathfinder", "laplace"):  # these take few steps
+    if name in ("pathfinder", "laplace"):  # these take few steps
         request.getfixturevalue("interpreted")
     with model:
         trace = pk.compute_ksd(APPROXIMATE[name]())
@@ -110,7 +110,6 @@ def table():
     return data.assign(y=data["x"] + rng.normal(size=150))
 
 
-@pytest.mark.usefixtures("interpreted")
 @pytest.mark.parametrize(
     ("formula", "family"),
     [
@@ -119,19 +118,12 @@ def table():
     ],
 )
 def test_bambi_traces_give_the_values_that_were_sampled(formula, family, table):
-    model = bambi.Model(formula, table[:40], family=family)
+    model = bambi.Model(formula, table, family=family)
     if family == "gaussian":
         model.set_alias({"mu": {"x": "slope"}} | {"sigma": {"Intercept": "noise"}})
-    settings = {
-        "chains": 2,
-        "cores": 1,
-        "inference_method": "pymc",
-        "step_scale": 0.01,
-        "max_treedepth": 2,
-    }
-    trace = model.fit(8, tune=0, progressbar=False, random_seed=1, **settings)
+    trace = model.fit(300, tune=300, chains=2, cores=1, progressbar=False, random_seed=1)
     # This holds the recovered values against the log densities that NUTS stored.
-    assert np.isfinite(pk.compute_ksd(trace, model=model)["ksd"]["ksd"])
+    assert not pk.compute_ksd(trace, model=model)["ksd"]["p_value"] < 0.001
     shifted = edited(trace, posterior=lambda p: p.assign({"1|g": p["1|g"] * 1.5}))
     with pytest.raises(pk.KSDError, match="have changed"):
         pk.summary(shifted)
@@ -141,13 +133,6 @@ def test_bambi_traces_give_the_values_that_were_sampled(formula, family, table):
         pk.compute_ksd(trace, model=model.backend.model)
 
 
-def test_a_bambi_fit_passes(table):
-    model = bambi.Model("y ~ x + (1|g)", table)
-    trace = model.fit(500, tune=300, chains=2, cores=1, progressbar=False, random_seed=1)
-    assert not pk.compute_ksd(trace, model=model)["ksd"]["p_value"] < 0.001
-
-
-@pytest.mark.usefixtures("interpreted")
 def test_bambi_variational_draws_are_left_as_they_are(table):
     model = bambi.Model("y ~ x", table)
     draws = model.fit(inference_method="vi", n=100, progressbar=False).sample(50)

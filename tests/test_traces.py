@@ -242,7 +242,7 @@ def test_the_remedy_for_rounding_works(name):
             "never moved. Look at chain 2",
         ),
         (lambda p: p.assign(mu=p["mu"] * 0), "An element of mu never moved"),
-        (lambda p: p.assign(mu=p["mu"].cumsum("draw")), "Look at mu"),
+        (lambda p: p.assign(mu=2 + (p["mu"] - 2).cumsum("draw") / 20), "Look at mu"),
         (lambda p: p.isel(chain=[0], draw=[0]), "there are 1"),
     ],
 )

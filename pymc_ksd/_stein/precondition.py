@@ -56,6 +56,7 @@ class Preconditioner:
         offset = x.T @ (s @ scipy.linalg.cho_solve((s_root, True), mean))
         x_root, s_root = _add_outer(x_root, offset), _add_outer(s_root, mean)
         left, singular, right = np.linalg.svd(s_root.T @ x_root)
+        singular = singular.clip(np.finfo(float).eps * singular.max(initial=0))  # wild scores
         root = x_root @ right.T / np.sqrt(singular)
         return cls(scale, basis, root, (s_root @ left / np.sqrt(singular)).T)
 
