@@ -12,7 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 TESTS = ["tests/test_calibration.py", "tests/test_verdict.py"]
 MUTATIONS = {
-    "the p-value is halved": ("_check/pipeline.py", "p_value = float(", "p_value = 0.5 * float("),
+    "the p-value is halved": ("_check/conclusion.py", "Conclusion(p_value,", "Conclusion(p_value / 2,"),
     "no AR(1) inflation": ("_chains/blocks.py", "if cuts else 1.0", "if False else 1.0"),
     "pair sums ignore it": ("_check/signs.py", "(along, self.blocks.inflation)", "(along, 1.0)"),
     "short blocks": ("_chains/blocks.py", "MEMORIES_IN_BLOCK = 4", "MEMORIES_IN_BLOCK = 1"),

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pymc_ksd._chains.sample import Sample
-from pymc_ksd._check.report import LEAST_ALPHA
+from pymc_ksd._check.report import LEAST_ALPHA, MOST_ALPHA
 from pymc_ksd._stein.space import Space
 from pymc_ksd._types import Array, Seed
 from pymc_ksd.errors import KSDError
@@ -107,7 +107,7 @@ def as_count(value: int, name: str, least: int = 1) -> int:
 
 
 def as_alpha(alpha: float) -> float:
-    if not LEAST_ALPHA <= alpha <= 0.5:
+    if not LEAST_ALPHA <= alpha <= MOST_ALPHA:
         raise KSDError(f"alpha is {alpha}. Give a chance of false alarm from 0.001 to 0.5.")
     return alpha
 

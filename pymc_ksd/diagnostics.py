@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -141,7 +142,7 @@ def compute_ksd(
     with using(executor), showing_progress(progressbar):
         (scored,) = score_traces([trace], model, check_model, compile_kwargs)
         case = Case.of(scored.sample, scored.target, kernel, seed, search_budget)
-        report = check(case, scored.chosen)
+        report = check(replace(case, chosen=scored.chosen))
 
     watched = structure.trace_variables(backend)
     settings = {

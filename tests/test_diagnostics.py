@@ -250,8 +250,10 @@ def test_mean_field_advi_gets_the_closed_form_sd_ratio():
     np.testing.assert_allclose(pk.summary(trace)["sd_ratio"][1:], truth, rtol=0.02)
 
 
-def test_results_saved_in_format_1_still_open(capsys):
-    trace = az.from_netcdf(Path(__file__).parent / "data" / "format_1.nc")
+@pytest.mark.parametrize("version", [1, 2])
+def test_results_saved_in_each_format_still_open(version, capsys):
+    trace = az.from_netcdf(Path(__file__).parent / "data" / f"format_{version}.nc")
+    assert trace["ksd"].attrs["format_version"] == version
     assert pk.diagnose(trace) and "too narrow" in capsys.readouterr().out
     draws = trace["posterior"]["theta"].values[..., 1]  # the posterior is a standard normal
     row = pk.summary(trace).loc[f"theta[{SCHOOLS[1]}]"]
@@ -260,3 +262,10 @@ def test_results_saved_in_format_1_still_open(capsys):
     )
     for plot in (pk.plot_ksd, pk.plot_witness, pk.plot_ksd_evolution):
         assert plot(trace, backend="plotly").viz["figure"].item().data
+
+
+def test_an_all_clear_of_format_1_with_an_untested_variable_is_undecided(capsys):
+    trace = az.from_netcdf(Path(__file__).parent / "data" / "format_1.nc")
+    trace = edited(trace, ksd=lambda ksd: ksd.assign(p_value=1.0).assign_attrs(unchecked='["k"]'))
+    assert pk.diagnose(trace) and "Not checked: k." in capsys.readouterr().out
+    assert "doubt" not in trace["ksd"].attrs

@@ -6,7 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_ksd._chains.blocks import Blocks
+from pymc_ksd._check.case import Case
+from pymc_ksd._check.evidence import Evidence, Features
 from pymc_ksd._check.signs import Signs
+from pymc_ksd._check.sizes import Sizes, error_of
+from pymc_ksd._modes.mode import Mode
 from pymc_ksd._target.layout import Layout
 from pymc_ksd._types import Array
 
@@ -14,27 +18,56 @@ N_REPLICATES = 200  # enough to give the width of an interval to 5%
 
 
 @dataclass(frozen=True)
-class Features:
-    """Block sums of shape (block, feature, element), whose mean is zero for exact draws."""
+class Accuracy:
+    """The KSD and the Stein ESS: jointly, by element and by variable."""
 
-    sums: Array
-    one_draw: Array  # each element's KSD² for a single exact draw
-    covers: Array | slice  # which of the target's elements they are
+    ksd: float
+    stein_ess: float
+    margin: float  # the factor that gives a 90% interval for it
+    known_error: float  # the part of 1 / ESS that sizes and modes' shares account for
+    parts: dict[str, Array]  # the families' discrepancies
+    discrepancy: Array  # their mean
+    elements: dict[str, Array]
+    variables: dict[str, Array]
 
-    def errors(self, blocks: Blocks) -> Array:
-        """Return the standard error of each feature's total."""
-        deviations = self.sums - np.multiply.outer(blocks.weights, self.sums.sum(axis=0))
-        return np.sqrt((deviations**2).sum(axis=0) * blocks.inflation)
+    @classmethod
+    def of(
+        cls, case: Case, evidence: Sequence[Evidence], sizes: Sizes, wrong_modes: Sequence[Mode]
+    ) -> "Accuracy":
+        blocks, layout = case.blocks, case.target.layout
+        # The joint kernel barely notices draws that are too narrow; the elements' kernels do.
+        parts = {name: part for found in evidence for name, part in found.discrepancies.items()}
+        discrepancy = np.mean([*parts.values()] or [np.full((len(blocks),) * 2, np.nan)], axis=0)
+        # Kernels miss slow mixing, heavy tails and the modes' shares, so other figures bound them.
+        least, most = sizes.error_range.copy()
+        if wrong_modes:
+            across = _errors_across(wrong_modes)
+            least[: len(across)] = np.fmax(least[: len(across)], across)
+        known, slowness = (float(np.nan_to_num(v).mean()) for v in (least, case.mixing.error))
+        ess, margin = _joint(discrepancy, max(known, slowness), most.mean(), case.signs)
 
-    @property
-    def discrepancy(self) -> Array:
-        """Block sums of the mean of the elements' kernels, each scaled to 1 for one exact draw."""
-        used = self.one_draw > 0
-        scaled = (self.sums[..., used] / np.sqrt(self.one_draw[used])).reshape(len(self.sums), -1)
-        return scaled @ scaled.T / max(used.sum(), 1)
+        allowed = np.array([np.fmax(least, layout.by_element(case.mixing.error)), most])
+        features = [found.features for found in evidence if found.features]
+        elements, variables = _by_part(features, allowed, blocks, layout)
+        if case.target.rough:
+            elements["ksd"][:], variables["ksd"][:] = np.nan, np.nan
+        joint = (found.ksd for found in evidence if found.ksd is not None)
+        ksd = next(joint, float(np.linalg.norm(variables["ksd"])))
+        return cls(ksd, ess, margin, known, parts, discrepancy, elements, variables)
 
 
-def by_part(
+def _errors_across(modes: Sequence[Mode]) -> Array:
+    """Return each element's 1 / ESS, from its mean and sd under the two sets of shares."""
+    modes = tuple(mode for mode in modes if not (mode.missed and mode.relabelling))
+    shares = np.array([(mode.share_of_draws, mode.share_of_mass) for mode in modes]).T
+    shares /= shares.sum(axis=1, keepdims=True)
+    locations = np.array([mode.location - modes[0].location for mode in modes])
+    mean = shares @ locations
+    sd = np.sqrt(shares @ (locations**2 + [mode.sd**2 for mode in modes]) - mean**2)
+    return error_of((mean[0] - mean[1]) / sd[1], sd[0] / sd[1])
+
+
+def _by_part(
     features: Sequence[Features], allowed: Array, blocks: Blocks, layout: Layout
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """Give the KSD and the Stein ESS by element and by variable.
@@ -47,29 +80,19 @@ def by_part(
         one_draw[part.covers] = part.one_draw
         noise[part.covers] = np.linalg.norm(part.errors(blocks), axis=0)
     with np.errstate(divide="ignore", invalid="ignore"):
-        error = np.where(np.isnan(squared), np.nan, within(squared / one_draw, *allowed))
+        error = np.where(np.isnan(squared), np.nan, _within(squared / one_draw, *allowed))
         error[error == 0] = np.nan
         by_variable = layout.totals(error) / layout.totals(error * 0 + 1)
     elements = {"ksd": np.sqrt(squared), "stein_ess": 1 / error, "ksd_noise": noise}
     return elements, {"ksd": np.sqrt(layout.totals(squared)), "stein_ess": 1 / by_variable}
 
 
-def within(error: Array, least: Array | float, most: Array | float) -> Array:
+def _within(error: Array, least: Array | float, most: Array | float) -> Array:
     """Clip to limits that may be NaN. The lower one has the last word."""
     return np.fmax(np.fmin(error, most), least)
 
 
-def running_ksd(features: Sequence[Features], means: Array, layout: Layout) -> Array:
-    """Return each variable's KSD for each row of `means`, relative to that of one exact draw."""
-    squared = np.full((len(means) + 1, layout.n_elements), np.nan)
-    for part in features:
-        squared[:-1, part.covers] = (np.tensordot(means, part.sums, 1) ** 2).sum(axis=1)
-        squared[-1, part.covers] = part.one_draw
-    totals = layout.totals(squared)
-    return np.sqrt(totals[:-1] / np.where(totals[-1], totals[-1], np.nan))
-
-
-def stein_ess(discrepancy: Array, least: float, most: float, signs: Signs) -> tuple[float, float]:
+def _joint(discrepancy: Array, least: float, most: float, signs: Signs) -> tuple[float, float]:
     """Return the joint Stein ESS, with its inverse in these limits, and a 90% interval's factor."""
     halves = signs.values[:N_REPLICATES].clip(0)  # random halves of the blocks
     halves = halves[halves.any(axis=1)]
@@ -78,4 +101,4 @@ def stein_ess(discrepancy: Array, least: float, most: float, signs: Signs) -> tu
     if not (discrepancy.sum() > 0 and (replicates > 0).any()):
         return np.nan, np.nan
     margin = np.exp(1.645 * np.log(replicates[replicates > 0]).std())
-    return float(1 / within(discrepancy.sum(), least, most)), float(margin)
+    return float(1 / _within(discrepancy.sum(), least, most)), float(margin)

@@ -14,6 +14,7 @@ from pymc_ksd._check.evidence import Statistic
 from pymc_ksd._check.signs import N_RESAMPLES, Resampled
 from pymc_ksd._types import Array
 
+SUSPICIOUS = 0.05  # the p-value at which more gradients are worth spending
 TIE = 1e-4  # resampling is in single precision, and ties must count against rejection
 
 

@@ -30,6 +30,7 @@ class Case:
     kernel: Kernel
     search_budget: int | None
     rng: np.random.Generator
+    chosen: bool = False  # draws that were chosen by their scores get figures, but no p-value
 
     @classmethod
     @one_blas_thread()
@@ -48,6 +49,11 @@ class Case:
     def without_scores(self, reason: str) -> "Case":
         target = replace(self.target, rough=reason)
         return replace(self, sample=self.sample.without_scores(), target=target)
+
+    @property
+    def unscored_columns(self) -> Array:
+        first = self.sample.draws.shape[1] * self.target.has_scores
+        return np.arange(first, self.sample.values.shape[1])
 
     @functools.cached_property
     def centre_and_spread(self) -> tuple[Array, Array]:

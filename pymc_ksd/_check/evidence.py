@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pymc_ksd._check.accuracy import Features
+import numpy as np
+
+from pymc_ksd._chains.blocks import Blocks
 from pymc_ksd._check.signs import Resampled
 from pymc_ksd._modes.mode import Mode
 from pymc_ksd._types import Array
@@ -19,6 +21,27 @@ class Statistic:
     """Statistics beside their resampled maximum; or p-values that need no random signs."""
     covers: Array | slice = field(default_factory=lambda: slice(None))
     """Which one each value speaks of. For pairs, it has a row of two elements for each."""
+
+
+@dataclass(frozen=True)
+class Features:
+    """Block sums of shape (block, feature, element), whose mean is zero for exact draws."""
+
+    sums: Array
+    one_draw: Array  # each element's KSD² for a single exact draw
+    covers: Array | slice  # which of the target's elements they are
+
+    def errors(self, blocks: Blocks) -> Array:
+        """Return the standard error of each feature's total."""
+        deviations = self.sums - np.multiply.outer(blocks.weights, self.sums.sum(axis=0))
+        return np.sqrt((deviations**2).sum(axis=0) * blocks.inflation)
+
+    @property
+    def discrepancy(self) -> Array:
+        """Block sums of the mean of the elements' kernels, each scaled to 1 for one exact draw."""
+        used = self.one_draw > 0
+        scaled = (self.sums[..., used] / np.sqrt(self.one_draw[used])).reshape(len(self.sums), -1)
+        return scaled @ scaled.T / max(used.sum(), 1)
 
 
 @dataclass(frozen=True)

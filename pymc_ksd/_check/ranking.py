@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from pymc_ksd._chains.blocks import Blocks
-from pymc_ksd._check.accuracy import Features
 from pymc_ksd._check.case import Case
+from pymc_ksd._check.evidence import Features
 from pymc_ksd._check.families.joint import one_draw, pair_sums, whitened
 from pymc_ksd._check.features import N_FEATURES, Frame
 from pymc_ksd._check.report import Report

@@ -8,6 +8,7 @@ from pymc_ksd._modes.mode import Mode
 from pymc_ksd._types import Array
 
 LEAST_ALPHA = 0.001  # twice the least p-value that the resamples can give
+USUAL_ALPHA, MOST_ALPHA = 0.01, 0.5  # the default level, and the largest that users may ask for
 CHOSEN_DRAWS = "These draws were chosen to make the KSD small, so it cannot test them."
 
 Doubt = Literal["", "chosen", "coupled", "few", "far", "untested"]

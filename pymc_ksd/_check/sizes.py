@@ -4,17 +4,20 @@ For suspicious draws, short walks from them show where the target is, much as in
 Kasprzak and Huggins 2023).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from pymc_ksd._chains.blocks import Blocks, block_totals
 from pymc_ksd._chains.sample import Sample, State
+from pymc_ksd._check.budget import SUSPICIOUS, PValues
+from pymc_ksd._check.case import Case
+from pymc_ksd._check.evidence import Evidence
 from pymc_ksd._check.features import Moments
 from pymc_ksd._moves.walkers import Walkers
 from pymc_ksd._runtime.progress import track
-from pymc_ksd._runtime.rows import Mapped, each_row, taken
-from pymc_ksd._runtime.threads import in_pieces
+from pymc_ksd._runtime.rows import Mapped
 from pymc_ksd._stein.precondition import Preconditioner
 from pymc_ksd._target.layout import Layout
 from pymc_ksd._target.target import Target
@@ -24,8 +27,8 @@ MIN_LINEARITY = 0.9  # −Corr(y, t); with less, first-order sizes can point the
 ROUNDS = (8, 8, 16, 32, 64, 128)  # iterations; the walkers adapt between rounds
 MAX_REPEATS = 40  # of the first round, while the walkers still climb
 BUDGET = 150_000  # evaluations; no round starts that would pass it
+MAX_WALKED = 128  # columns without a score; the budget allows 16 sweeps of this many
 PRECISION = 0.04  # in sd; the verdict's figures have about two digits
-N_QUANTILES = 32  # enough for a smooth curve in plot_witness
 
 
 @dataclass(frozen=True)
@@ -63,25 +66,6 @@ def _error_range(shift: Array, ratio: Array, shift_se: Array, log_ratio_se: Arra
     return np.array([error_of(end[0], 1 + end[1]) for end in ends])
 
 
-def marginal_quantiles(sample: Sample, layout: Layout, sizes: Sizes) -> Array:
-    """Return evenly spaced quantiles of the draws and of the target: (2, quantile, element)."""
-    if not layout.variables:
-        return np.empty((2, N_QUANTILES, 0))
-    levels = (np.arange(N_QUANTILES) + 0.5) / N_QUANTILES
-    rows = np.searchsorted(sample.weights.cumsum(), (np.arange(2000) + 0.5) / 2000)
-    draws = each_row(layout.report, taken(sample.draws, rows))
-
-    def quantiles(run: slice) -> Array:
-        y = draws[:, run]
-        shape = y if sizes.reached is None else sizes.reached[:, run]
-        own, target = (np.sort(v, axis=0)[(levels * len(v)).astype(int)] for v in (y, shape))
-        sd = y.std(axis=0) / sizes.sd_ratio[run].clip(1e-300)
-        standard = (target - shape.mean(axis=0)) / shape.std(axis=0).clip(1e-300)
-        return np.stack([own, y.mean(axis=0) + (standard - sizes.mean_shift[run]) * sd])
-
-    return np.dstack(list(in_pieces(quantiles, draws.shape[1], len(draws))))
-
-
 def largest_sizes(elements: dict[str, Array], layout: Layout) -> dict[str, Array]:
     """Give each variable the largest shift and the most extreme sd ratio among its elements."""
 
@@ -93,7 +77,28 @@ def largest_sizes(elements: dict[str, Array], layout: Layout) -> dict[str, Array
     return {"mean_shift": furthest(shift), "sd_ratio": np.exp(furthest(log_ratio))}
 
 
-def first_order_sizes(moments: Moments, errors: Array, count: int, flagged: bool) -> Sizes:
+def sizes_of(
+    case: Case, evidence: Sequence[Evidence], p: PValues, walk: bool, trusted: bool
+) -> Sizes:
+    """`walk` measures them, given a density. Draws that are `trusted` are near a perfect fit."""
+    target, columns, count = case.target, case.unscored_columns, case.target.layout.n_elements
+    if walk and len(columns) > MAX_WALKED:
+        # The others could be measured given these columns, but would inherit any error in them.
+        unscored = p.elements[target.layout.element_of[columns]]
+        if not target.has_scores or np.any(unscored <= SUSPICIOUS):
+            return Sizes.unknown(count)
+        columns = columns[:0]
+    if walk and target.log_density:
+        covariance = case.covariance if target.has_scores else None
+        walkers = Walkers(case.sample, target, columns, covariance, case.rng)
+        return _measured(case.sample, case.blocks, target, walkers)
+    if not target.has_scores:
+        return Sizes.unknown(count)
+    errors = next(found.features for found in evidence if found.features).errors(case.blocks)
+    return _first_order(case.moments, errors, count, trusted)
+
+
+def _first_order(moments: Moments, errors: Array, count: int, trusted: bool) -> Sizes:
     """Read the sizes from Stein's identity: exact for a Gaussian target, and near a perfect fit.
 
     Away from both they can point the wrong way, so they are left out. `errors` are the standard
@@ -103,7 +108,7 @@ def first_order_sizes(moments: Moments, errors: Array, count: int, flagged: bool
     gaussian, table = moments.linearity.min() > MIN_LINEARITY, np.full((4, count), np.nan)
     found = -moments.mean_t, np.sqrt(moments.slope.clip(0)), errors[0], errors[1] / 2**0.5
     table[:, : errors.shape[1]] = np.where(
-        (moments.slope > 0) & (gaussian or not flagged), found, np.nan
+        (moments.slope > 0) & (gaussian or trusted), found, np.nan
     )
     shift, ratio, shift_se, ratio_se = table
     error_range = _error_range(*table) * (1 if gaussian else np.nan)
@@ -111,7 +116,7 @@ def first_order_sizes(moments: Moments, errors: Array, count: int, flagged: bool
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def measured_sizes(sample: Sample, blocks: Blocks, target: Target, walkers: Walkers) -> Sizes:
+def _measured(sample: Sample, blocks: Blocks, target: Target, walkers: Walkers) -> Sizes:
     """Let copies of some draws move to the target, and see where their moments go."""
     draws = _Estimate.of_draws(sample, blocks, target.layout)
     previous, repeats = None, 0

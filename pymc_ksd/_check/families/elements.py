@@ -4,9 +4,8 @@ import functools
 
 import numpy as np
 
-from pymc_ksd._check.accuracy import Features
 from pymc_ksd._check.case import Case
-from pymc_ksd._check.evidence import Evidence, Statistic
+from pymc_ksd._check.evidence import Evidence, Features, Statistic
 from pymc_ksd._check.features import N_FEATURES, Frame, feature_sums
 from pymc_ksd._check.signs import TINY, Resampled
 from pymc_ksd._target.layout import Layout

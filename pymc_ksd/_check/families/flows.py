@@ -11,9 +11,8 @@ import numpy as np
 
 from pymc_ksd._chains.mixing import normal_scores
 from pymc_ksd._chains.sample import State
-from pymc_ksd._check.accuracy import Features
 from pymc_ksd._check.case import Case
-from pymc_ksd._check.evidence import Evidence, Statistic
+from pymc_ksd._check.evidence import Evidence, Features, Statistic
 from pymc_ksd._check.residuals import pair_statistics
 from pymc_ksd._moves.columns import Guide, proposal_kind
 from pymc_ksd._moves.metropolis import move
@@ -42,8 +41,7 @@ class _Flow:
 
 
 def examine(case: Case) -> Evidence:
-    sample, layout = case.sample, case.target.layout
-    columns = moved_columns(case)
+    sample, layout, columns = case.sample, case.target.layout, case.unscored_columns
     if not 0 < len(columns) <= MAX_ELEMENTS or len(case.blocks) < 2:
         return Evidence()
     rows = spaced(len(sample.draws), max(BUDGET // len(columns), LEAST_MOVES))
@@ -74,13 +72,6 @@ def examine(case: Case) -> Evidence:
         *_state_statistics(case, rows, flows),
     )
     return Evidence(statistics, {"flows": features.discrepancy}, None, features, (), unchecked)
-
-
-def moved_columns(case: Case) -> Array:
-    """Return the columns that have no score."""
-    return np.arange(
-        case.sample.draws.shape[1] * case.target.has_scores, case.sample.values.shape[1]
-    )
 
 
 def _flows(case: Case, rows: Array, columns: Array) -> dict[int, _Flow]:
