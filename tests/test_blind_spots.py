@@ -29,6 +29,50 @@ def test_a_missed_mode_is_found_and_weighed(two_modes, rng, capsys):
     assert "regions that the draws reached" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("strays", [5, 35])
+def test_a_few_draws_in_the_main_mode_do_not_hide_that_it_is_missed(strays, rng):
+    with pm.Model() as model:
+        pm.NormalMixture("x", [0.9, 0.1], [-6, 6], 1)
+    x = rng.normal(6 - 12 * (rng.permutation(2000) < strays)).reshape(4, 500)
+    trace = make_trace({"x": x}, model)
+    assert pk.diagnose(trace, model=model)
+    modes = json.loads(trace["ksd"].attrs["modes"])
+    assert [mode["share_of_mass"] for mode in modes] == pytest.approx([0.1, 0.9], abs=0.03)
+    assert sum(mode["share_of_draws"] for mode in modes) == pytest.approx(1)
+    # The table and the plots tell of the same error. The posterior's variance is 1 + 0.09 × 12².
+    row = pk.summary(trace).loc["x"]
+    assert row["p_value"] < 0.001
+    assert row["mean_shift"] == pytest.approx((x.mean() + 4.8) / 13.96**0.5, rel=0.15)
+    quantiles = trace["ksd_marginals"]["x"].sel(ksd_source="posterior")
+    assert quantiles.median() == pytest.approx(-5.86, abs=0.7)
+
+
+def test_a_count_that_never_visits_its_inflated_zero_is_found(rng):
+    with pm.Model() as model:
+        pm.ZeroInflatedPoisson("k", psi=0.6, mu=40)
+    k = rng.poisson(40, (4, 500))
+    assert pk.diagnose(make_trace({"k": k}, model), model=model)
+    assert not pk.diagnose(make_trace({"k": k * rng.binomial(1, 0.6, k.shape)}, model), model=model)
+
+
+def test_a_reversed_effect_is_named_and_not_called_small(rng, capsys):
+    with pm.Model() as model:
+        pm.Normal("x", pm.Bernoulli("z", 0.5))
+    z = rng.integers(2, size=(4, 500))
+    assert pk.diagnose(make_trace({"z": z, "x": rng.normal(1 - z)}, model), model=model)
+    text = capsys.readouterr().out
+    assert "x and z  wrong dependence" in text and "usable" not in text
+
+
+def test_draws_far_from_a_wall_are_sized_with_it(rng):
+    with pm.Model() as model:
+        pm.Potential("wall", pm.math.switch(pm.Normal("x") > 0, 0, -np.inf))
+    trace = make_trace({"x": np.abs(rng.normal(size=(4, 500))) + 3}, model)
+    row = pk.summary(pk.compute_ksd(trace, model=model)).loc["x"]
+    expected = [3 / stats.halfnorm.std(), 1]
+    assert [row["mean_shift"], row["sd_ratio"]] == pytest.approx(expected, rel=0.2)
+
+
 def test_the_search_keeps_to_its_budget(two_modes, rng, monkeypatch):
     trace = make_trace({"x": rng.normal(-5, 0.5, (2, 250))}, two_modes)
     monkeypatch.setattr("pymc_ksd._check.pipeline.SUSPICIOUS", -1)  # no walk, and no long probe

@@ -9,8 +9,7 @@ from pymc_ksd._chains.blocks import Blocks
 from pymc_ksd._check.case import Case
 from pymc_ksd._check.evidence import Evidence, Features
 from pymc_ksd._check.signs import Signs
-from pymc_ksd._check.sizes import Sizes, error_of
-from pymc_ksd._modes.mode import Mode
+from pymc_ksd._check.sizes import Sizes
 from pymc_ksd._target.layout import Layout
 from pymc_ksd._types import Array
 
@@ -24,25 +23,20 @@ class Accuracy:
     ksd: float
     stein_ess: float
     margin: float  # the factor that gives a 90% interval for it
-    known_error: float  # the part of 1 / ESS that sizes and modes' shares account for
+    known_error: float  # the part of 1 / ESS that the sizes account for
     parts: dict[str, Array]  # the families' discrepancies
     discrepancy: Array  # their mean
     elements: dict[str, Array]
     variables: dict[str, Array]
 
     @classmethod
-    def of(
-        cls, case: Case, evidence: Sequence[Evidence], sizes: Sizes, wrong_modes: Sequence[Mode]
-    ) -> "Accuracy":
+    def of(cls, case: Case, evidence: Sequence[Evidence], sizes: Sizes) -> "Accuracy":
         blocks, layout = case.blocks, case.target.layout
         # The joint kernel barely notices draws that are too narrow; the elements' kernels do.
         parts = {name: part for found in evidence for name, part in found.discrepancies.items()}
         discrepancy = np.mean([*parts.values()] or [np.full((len(blocks),) * 2, np.nan)], axis=0)
         # Kernels miss slow mixing, heavy tails and the modes' shares, so other figures bound them.
-        least, most = sizes.error_range.copy()
-        if wrong_modes:
-            across = _errors_across(wrong_modes)
-            least[: len(across)] = np.fmax(least[: len(across)], across)
+        least, most = sizes.error_range
         known, slowness = (float(np.nan_to_num(v).mean()) for v in (least, case.mixing.error))
         ess, margin = _joint(discrepancy, max(known, slowness), most.mean(), case.signs)
 
@@ -54,17 +48,6 @@ class Accuracy:
         joint = (found.ksd for found in evidence if found.ksd is not None)
         ksd = next(joint, float(np.linalg.norm(variables["ksd"])))
         return cls(ksd, ess, margin, known, parts, discrepancy, elements, variables)
-
-
-def _errors_across(modes: Sequence[Mode]) -> Array:
-    """Return each element's 1 / ESS, from its mean and sd under the two sets of shares."""
-    modes = tuple(mode for mode in modes if not (mode.missed and mode.relabelling))
-    shares = np.array([(mode.share_of_draws, mode.share_of_mass) for mode in modes]).T
-    shares /= shares.sum(axis=1, keepdims=True)
-    locations = np.array([mode.location - modes[0].location for mode in modes])
-    mean = shares @ locations
-    sd = np.sqrt(shares @ (locations**2 + [mode.sd**2 for mode in modes]) - mean**2)
-    return error_of((mean[0] - mean[1]) / sd[1], sd[0] / sd[1])
 
 
 def _by_part(

@@ -5,13 +5,14 @@ nothing for tests that are alike. The others each take their share, by Bonferron
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pymc_ksd._check.case import Case
 from pymc_ksd._check.evidence import Statistic
 from pymc_ksd._check.signs import N_RESAMPLES, Resampled
+from pymc_ksd._target.layout import Layout
 from pymc_ksd._types import Array
 
 SUSPICIOUS = 0.05  # the p-value at which more gradients are worth spending
@@ -49,13 +50,23 @@ class PValues:
                 least = p[statistic.subject]
                 least[statistic.covers] = np.fmin(least[statistic.covers], values)
         overall = np.fmin.reduce(np.hstack([*p.values(), *pairs.values()]))
-        elements = np.fmin(p["element"], p["neck"])
-        variables = np.fmin(
-            p["variable"], np.fmin.reduceat(elements, [r.start for r in layout.elements])
+        found = cls(
+            float(overall),
+            p["element"],
+            p["neck"],
+            p["variable"],
+            p["chain"],
+            p["modes"].item(),
+            pairs,
         )
-        return cls(
-            float(overall), elements, p["neck"], variables, p["chain"], p["modes"].item(), pairs
-        )
+        return found.blaming(slice(None), p["neck"], layout)
+
+    def blaming(self, chosen: Array | slice, p_values: Array | float, layout: Layout) -> "PValues":
+        """Let another subject's p-values count against some elements, and so their variables."""
+        elements = self.elements.copy()
+        elements[chosen] = np.fmin(elements[chosen], p_values)
+        least = np.fmin.reduceat(elements, [run.start for run in layout.elements])
+        return replace(self, elements=elements, variables=np.fmin(self.variables, least))
 
 
 def adjusted_p_values(statistics: Sequence[Statistic]) -> list[Array]:

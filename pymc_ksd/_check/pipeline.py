@@ -14,7 +14,7 @@ from pymc_ksd._check.evidence import Evidence
 from pymc_ksd._check.families import FAMILIES
 from pymc_ksd._check.infinite_variance import unbalanced_column
 from pymc_ksd._check.report import MOST_ALPHA, USUAL_ALPHA, Report
-from pymc_ksd._check.sizes import Sizes, largest_sizes, sizes_of
+from pymc_ksd._check.sizes import Sizes, across_modes, largest_sizes, sizes_of
 from pymc_ksd._runtime.blas import one_blas_thread
 from pymc_ksd._target import smoothness
 from pymc_ksd._types import Array
@@ -57,15 +57,18 @@ def _report(case: Case, evidence: list[Evidence], p: PValues, wild: int | None) 
     trusted = p.overall > SUSPICIOUS and case.signs_hold and wild is None
     sizes = sizes_of(case, evidence, p, walk=suspicious, trusted=trusted)
     modes = tuple(mode for found in evidence for mode in found.modes)
-    accuracy = Accuracy.of(case, evidence, sizes, modes if p.modes <= SUSPICIOUS else ())
+    if np.any(p.elements <= USUAL_ALPHA) and any(mode.missed for mode in modes):
+        # Draws that are wrong within their own mode are no yardstick for the others.
+        modes = tuple(replace(mode, share_of_mass=np.nan) for mode in modes)
+    elif modes and p.modes <= SUSPICIOUS:
+        sizes, moved = across_modes(sizes, modes)
+        p = p.blaming(moved, p.modes, case.target.layout)
+    accuracy = Accuracy.of(case, evidence, sizes)
     conclusion = conclude(case, evidence, p.overall, accuracy.elements["stein_ess"], wild)
 
     ess, margin = accuracy.stein_ess, accuracy.margin
     if np.isnan(conclusion.p_value):
         p, margin = PValues.of([], case, with_signs=False), np.nan
-    if np.any(p.elements <= USUAL_ALPHA) and any(mode.missed for mode in modes):
-        # Draws that are wrong within their own mode are no yardstick for the others.
-        modes = tuple(replace(mode, share_of_mass=np.nan) for mode in modes)
     features = [found.features for found in evidence if found.features]
     curves = functools.cache(lambda: curves_of(case, features, accuracy.discrepancy, sizes))
     necks = p.necks.copy()

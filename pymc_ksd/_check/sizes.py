@@ -4,6 +4,7 @@ For suspicious draws, short walks from them show where the target is, much as in
 Kasprzak and Huggins 2023).
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,15 +16,18 @@ from pymc_ksd._check.budget import SUSPICIOUS, PValues
 from pymc_ksd._check.case import Case
 from pymc_ksd._check.evidence import Evidence
 from pymc_ksd._check.features import Moments
+from pymc_ksd._modes.mode import Mode
 from pymc_ksd._moves.walkers import Walkers
 from pymc_ksd._runtime.progress import track
 from pymc_ksd._runtime.rows import Mapped
 from pymc_ksd._stein.precondition import Preconditioner
 from pymc_ksd._target.layout import Layout
+from pymc_ksd._target.smoothness import SEGMENTS_AT_ONCE, find_break
 from pymc_ksd._target.target import Target
 from pymc_ksd._types import Array
 
 MIN_LINEARITY = 0.9  # −Corr(y, t); with less, first-order sizes can point the wrong way
+USABLE_LINEARITY = 0.25  # with less, their noise is over four times the draws' own
 ROUNDS = (8, 8, 16, 32, 64, 128)  # iterations; the walkers adapt between rounds
 MAX_REPEATS = 40  # of the first round, while the walkers still climb
 BUDGET = 150_000  # evaluations; no round starts that would pass it
@@ -52,6 +56,29 @@ class Sizes:
     @property
     def statistics(self) -> dict[str, Array]:
         return dict(list(vars(self).items())[:4])
+
+
+def across_modes(sizes: Sizes, modes: Sequence[Mode]) -> tuple[Sizes, Array]:
+    """Size the error in the modes' shares, which walks cannot see. Return the elements it moves."""
+    modes = [mode for mode in modes if not (mode.missed and mode.relabelling)]
+    shares = np.array([(mode.share_of_draws, mode.share_of_mass) for mode in modes]).T
+    shares /= shares.sum(axis=1, keepdims=True)
+    locations, widths = np.array([(mode.location, mode.sd) for mode in modes]).swapaxes(0, 1)
+    offsets = locations - locations[0]
+    mean = shares @ offsets
+    sd = np.sqrt(shares @ (offsets**2 + widths**2) - mean**2)
+    shift, ratio = (mean[0] - mean[1]) / sd[1], sd[0] / sd[1]
+    error = error_of(shift, ratio)
+    moved = np.flatnonzero(error > np.fmax(sizes.error_range[1, : len(error)], error.max() / 100))
+
+    sizes = copy.deepcopy(sizes)
+    sizes.mean_shift[moved], sizes.sd_ratio[moved] = shift[moved], ratio[moved]
+    sizes.error_range[:, moved] = error[moved]
+    if sizes.reached is not None:
+        rng, count = np.random.default_rng(0), len(sizes.reached)
+        which = np.searchsorted(shares[1].cumsum(), (np.arange(count) + 0.5) / count)
+        sizes.reached[:, moved] = rng.normal(locations[which][:, moved], widths[which][:, moved])
+    return sizes, moved
 
 
 def error_of(shift: Array, ratio: Array) -> Array:
@@ -108,7 +135,7 @@ def _first_order(moments: Moments, errors: Array, count: int, trusted: bool) -> 
     gaussian, table = moments.linearity.min() > MIN_LINEARITY, np.full((4, count), np.nan)
     found = -moments.mean_t, np.sqrt(moments.slope.clip(0)), errors[0], errors[1] / 2**0.5
     table[:, : errors.shape[1]] = np.where(
-        (moments.slope > 0) & (gaussian or trusted), found, np.nan
+        (moments.linearity > USABLE_LINEARITY) & (gaussian or trusted), found, np.nan
     )
     shift, ratio, shift_se, ratio_se = table
     error_range = _error_range(*table) * (1 if gaussian else np.nan)
@@ -119,13 +146,18 @@ def _first_order(moments: Moments, errors: Array, count: int, trusted: bool) -> 
 def _measured(sample: Sample, blocks: Blocks, target: Target, walkers: Walkers) -> Sizes:
     """Let copies of some draws move to the target, and see where their moments go."""
     draws = _Estimate.of_draws(sample, blocks, target.layout)
-    previous, repeats = None, 0
+    previous, repeats, smooth, rng = None, 0, target.has_scores, np.random.default_rng(0)
     for iterations in track(ROUNDS, "Measuring the error"):
         spent, states = walkers.evaluations, walkers.advance(iterations)
         # On the way in from far off, short rounds keep the preconditioner up to date.
         while walkers.climbing and walkers.evaluations < BUDGET / 2 and repeats < MAX_REPEATS:
             spent, states, repeats = walkers.evaluations, walkers.advance(ROUNDS[0]), repeats + 1
-        latest = _Estimate.of_target(states, walkers.covariance, target)
+        # Stein's identity sharpens the estimates, unless a wall lies where the draws never went.
+        if smooth and previous:
+            smooth = not find_break(
+                Sample.of(*vars(states[-1]).values(), np.zeros(1)), target, SEGMENTS_AT_ONCE, rng
+            )
+        latest = _Estimate.of_target(states, walkers.covariance if smooth else None, target)
         truth = latest.allowing_for_drift(previous or draws)
         shift = (draws.mean - truth.mean) / np.exp(truth.log_sd)
         errors = np.fmax(truth.mean_se / (1 + np.abs(shift)), truth.log_sd_se)
@@ -134,11 +166,17 @@ def _measured(sample: Sample, blocks: Blocks, target: Target, walkers: Walkers) 
             break
         previous = latest
     ratio = np.exp(draws.log_sd - truth.log_sd)
+    variables = target.layout.variables
+    # The codes of categories have no order, so their mean and sd are not for users.
+    shown = np.repeat(
+        [np.nan if v.n_categories > 2 else 1 for v in variables],
+        [np.prod(v.reported_shape, dtype=int) for v in variables],
+    )
     return Sizes(
-        shift,
-        ratio,
-        np.hypot(truth.mean_se, np.nan_to_num(draws.mean_se * ratio)),
-        np.hypot(truth.log_sd_se, draws.log_sd_se),
+        shown * shift,
+        shown * ratio,
+        shown * np.hypot(truth.mean_se, np.nan_to_num(draws.mean_se * ratio)),
+        shown * np.hypot(truth.log_sd_se, draws.log_sd_se),
         _error_range(shift, ratio, truth.mean_se, truth.log_sd_se),
         target.layout.report(State.stacked(states).values),
     )

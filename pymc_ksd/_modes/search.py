@@ -1,5 +1,6 @@
 """Climb from dispersed starts to modes that the draws missed, and weigh them."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ import scipy  # loads each submodule on first use
 from pymc_ksd._chains.sample import Sample, State
 from pymc_ksd._modes.clusters import Cluster
 from pymc_ksd._moves.climb import climb
-from pymc_ksd._runtime.rows import Mapped
+from pymc_ksd._runtime.rows import Mapped, each_row
 from pymc_ksd._target.target import Target
 from pymc_ksd._types import Array
 
@@ -45,7 +46,7 @@ class Search:
     def __init__(
         self, sample: Sample, target: Target, clusters: list[Cluster], budget: int, thorough: bool
     ) -> None:
-        self._sample, self._target, self._clusters, self._budget = sample, target, clusters, budget
+        self._sample, self._target, self.clusters, self._budget = sample, target, clusters, budget
         self._homes, n_columns = [cluster.ellipsoid for cluster in clusters], sample.draws.shape[1]
         self._n_starts = N_STARTS if n_columns <= MANY_COLUMNS else FEW_STARTS
         if thorough:
@@ -58,7 +59,7 @@ class Search:
     @property
     def log_reached(self) -> float:
         """The mass of the draws' modes. Narrow draws understate it, and their own peak does not."""
-        by_draws = np.logaddexp.reduce([cluster.log_mass for cluster in self._clusters])
+        by_draws = np.logaddexp.reduce([cluster.log_mass for cluster in self.clusters])
         return max(by_draws, self._own.log_mass if self._own else -np.inf)
 
     @np.errstate(all="ignore")
@@ -82,11 +83,27 @@ class Search:
         if not any(map(self._matters, found)):
             return []
         # Draws that lie on a peak's slope have not missed a mode. They are just misplaced.
-        best = self._sample.draws[self._sample.logp.argmax()]
-        own = self._climb(best, self._budget - reserve // 2 + STEPS_PER_CLIMB, on_a_peak).points[0]
+        # The climb starts at a typical draw, since a few may have strayed into the other mode.
+        draws, home = self._sample.draws, self._homes[0]
+        typical = draws[each_row(home.squared_radius, draws).argmin()]
+        own = self._climb(typical, self._budget - reserve // 2 + STEPS_PER_CLIMB, on_a_peak).points[
+            0
+        ]
         self._own = self._weigh(own, rng, away=False)
         others = [peak for peak in found if peak.squared_radius(own[None]) >= self._near]
+        self._leave_out(others)
         return [peak for peak in others if self._matters(peak)]
+
+    def _leave_out(self, peaks: list[Peak]) -> None:
+        """Take the strays at these peaks from the clusters, whose masses they would inflate."""
+        for peak in peaks:
+            held = each_row(functools.partial(self.holds, peak), self._sample.draws)
+            self.clusters = [
+                Cluster(self._sample, cluster.rows[~held[cluster.rows]], None)
+                if 0 < held[cluster.rows].mean() < 0.5
+                else cluster
+                for cluster in self.clusters
+            ]
 
     def holds(self, peak: Peak, points: Array) -> Array:
         return peak.squared_radius(points) < np.minimum(self._core, self._from_home(points))

@@ -11,6 +11,7 @@ from pymc_ksd._types import Array
 
 LEAST_CORRELATION = 0.25  # a column that follows less is left alone, since its slope is noise
 CAUCHY_SCALE = 0.8  # in sd; a Gaussian then accepts seven proposals in ten
+ZERO_SHARE = 0.1  # of fresh counts; a zero-inflated one has a mode there, far from the rest
 MAX_CATEGORIES = 32  # with more, each has too few draws to show how other columns follow it
 
 
@@ -83,10 +84,12 @@ class ColumnProposal:
         new = np.where(
             afresh, fresh, old + (np.ceil(np.abs(steps)) * np.sign(steps) if whole else steps)
         )
-        new = np.floor(new + 0.5) if whole else new
+        if whole:
+            new = np.where(afresh & (rng.uniform(size=count) < ZERO_SHARE), 0, np.floor(new + 0.5))
         y, width = (np.array([old, new]) - self.centre) / scale, whole / scale
         # A whole number takes the Cauchy's mass within half a step of it.
         density = np.arctan2(width, 1 + y**2 - width**2 / 4) if whole else 1 / (1 + y**2)
+        density += whole * (np.array([old, new]) == 0) * np.pi * ZERO_SHARE / (1 - ZERO_SHARE)
         return new, afresh * np.log(density[0] / density[1])
 
 

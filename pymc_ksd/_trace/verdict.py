@@ -86,7 +86,9 @@ def _wrong_modes(results: Results, alpha: float) -> list[str]:
     return [
         _headline(results),
         *lines,
-        "Next: a sampler that crosses between modes, such as pm.sample_smc.",
+        "Next: order the components, so that there is one labelling."
+        if all(mode["relabelling"] for mode in modes[1:])
+        else "Next: a sampler that crosses between modes, such as pm.sample_smc.",
     ]
 
 
@@ -103,9 +105,10 @@ def _wrong_elements(results: Results, alpha: float) -> list[str]:
     found = found.sort_values("size", ascending=False, kind="stable")
     # A missed neck or a wrong discrete value is a cause, and the other errors follow from it.
     found = found.sort_values(["discrete", "neck"], ascending=False, kind="stable")
-    # So does wrong dependence, in a pair whose own elements are off.
+    # An element of the wrong size makes its pairs look wrong too, so those are left out.
+    sized = table["tested"][table["size"] > SMALL_SHIFT]
     pairs = [pair["elements"] for pair in results.setting("pairs") if pair["p_value"] <= alpha]
-    pairs = [pair for pair in pairs if not set(pair) & set(found["tested"])]
+    pairs = [pair for pair in pairs if not set(pair) & set(sized)]
 
     rows = [(row.tested, _error(row)) for row in found.head(MAX_LINES).itertuples()]
     if len(found) > MAX_LINES:
@@ -139,7 +142,9 @@ def _wrong_elements(results: Results, alpha: float) -> list[str]:
         lines.append("The error shows only jointly, as a wrong correlation would.")
     if results.conclusion.doubt in ("coupled", "few"):
         lines.append(results.conclusion.declined)
-    return [*lines, f"Next: {_advice(found, small, len(chains) > 0, unsized)}"]
+    blamed = table["discrete"] & (table["variable"].isin(paired) | (jointly and not pairs))
+    discrete = found["discrete"].any() or (blamed.any() and not small)
+    return [*lines, f"Next: {_advice(found, small, len(chains) > 0, unsized, discrete)}"]
 
 
 def _all_small(table: pd.DataFrame, alpha: float) -> bool:
@@ -161,7 +166,7 @@ def _error(row: Any) -> str:
     if np.isnan(row.mean_shift_se) and not row.discrete:
         return "off, by an amount that was not measured"
     parts = ["wrong probabilities"] * row.discrete + ["stops short of a funnel's neck"] * row.neck
-    if not np.isnan(row.log_ratio) and not row.discrete:
+    if not np.isnan(row.log_ratio):
         factor = np.exp(abs(row.log_ratio))
         digits = 2 if factor < 1.2 else 1 if factor < 10 else 0
         parts.append(f"{factor:,.{digits}f}x too {'wide' if row.log_ratio > 0 else 'narrow'}")
@@ -172,14 +177,14 @@ def _error(row: Any) -> str:
     return ", ".join(parts) or "off in shape or dependence; no clear error in mean or sd"
 
 
-def _advice(found: pd.DataFrame, small: bool, bad_chain: bool, paired: bool) -> str:
+def _advice(found: pd.DataFrame, small: bool, bad_chain: bool, paired: bool, discrete: bool) -> str:
     if found["neck"].any():
         return "swap between the centred and non-centred forms; use NUTS with a high target_accept."
     if bad_chain:
         return "look at that chain's trace plot, then tune for longer or start it elsewhere."
     if small:
         return "means and sds are usable. For tail probabilities, use a more exact sampler."
-    if found["discrete"].any():
+    if discrete:
         return "check the step that samples the discrete variables, or marginalize them."
     if (found["shift"].abs() > 1).any():
         return "fit or tune for longer. For an approximation that has converged, use NUTS."

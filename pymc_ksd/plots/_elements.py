@@ -82,7 +82,8 @@ def plot_ksd(
     reach = 1.1 * np.fmax.reduce([0.25, *np.abs(columns[1])])
     shift.limits("x", -reach, reach)
     ratio.log_axis("x", [*columns[2], -0.1, 0.1])
-    note = " (undecided)" if results.conclusion.outcome(alpha) == "undecided" else ""
+    note = " (no KSD)" if table["ksd"].isna().all() else ""
+    note = " (undecided)" if results.conclusion.outcome(alpha) == "undecided" else note
     discrepancy.label(f"Discrepancy{note}", "KSD / chance (grey: exact draws)")
     shift.label("Mean shift", "too low   ← posterior sd →   too high")
     ratio.label("Width", "too narrow   ← sd ratio →   too wide")

@@ -19,8 +19,10 @@ MIN_ERROR = 0.2  # in log odds; less could come from the misfit of a Gaussian
 
 def examine(case: Case) -> Evidence:
     sample, target, n_columns = case.sample, case.target, case.sample.draws.shape[1]
-    if not n_columns or not case.signs_hold:
+    if not case.signs_hold:
         return Evidence()
+    if not n_columns:
+        return Evidence(skipped=(f"the search for other modes, since {_obstacle(case, 0)}",))
     if np.isnan(sample.logp[0]):
         return Evidence(skipped=("modes, since no log density was given",))
     if n_columns > MAX_COLUMNS:
@@ -38,7 +40,7 @@ def examine(case: Case) -> Evidence:
         skipped, budget = (*skipped, f"the search for other modes, since {obstacle}"), 0
     else:
         search = Search(sample, target, clusters, budget, thorough=case.search_budget is not None)
-        peaks = search.peaks(case.rng)
+        peaks, clusters = search.peaks(case.rng), search.clusters
     modes = list_modes(sample, target.continuous, clusters, shares, peaks, search)
     if search:
         chance = min((_chance_of_missing(mode, len(case.blocks)) for mode in modes), default=1.0)
@@ -50,10 +52,10 @@ def examine(case: Case) -> Evidence:
 
 def _obstacle(case: Case, budget: int) -> str:
     least = least_budget(case.sample.draws.shape[1])
-    if not case.target.log_density or case.target.rough:
-        return "it climbs by the gradient"
     if case.target.discrete.variables:
         return "the model has discrete variables"
+    if not case.target.log_density or case.target.rough:
+        return "it climbs by the gradient"
     return f"search_budget is under {least:,}" if budget < least else ""
 
 
@@ -78,7 +80,7 @@ def _weigh(
 
 def _chance_of_missing(mode: Mode, n_blocks: int) -> float:
     """Bound the chance that so few blocks of exact draws would visit a mode that was missed."""
-    if not mode.missed or mode.relabelling or mode.share_of_draws >= mode.share_of_mass / 10:
+    if not mode.missed or mode.relabelling or mode.share_of_draws >= mode.share_of_mass / 4:
         return 1.0
     # Halving the mass allows for error in its estimate.
     return special.bdtr(int(mode.share_of_draws * n_blocks), n_blocks, mode.share_of_mass / 2)
