@@ -12,10 +12,7 @@ from scipy import special, stats
 
 import pymc_ksd as pk
 
-pytestmark = [
-    pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning"),
-    pytest.mark.usefixtures("interpreted"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
 
 def build(function, rng):
@@ -42,6 +39,7 @@ def on_sampling_scale(name, model):
     return (twin if twin.free_RVs else model).compile_logp(mode=UNCOMPILED)
 
 
+@pytest.mark.usefixtures("interpreted")
 @pytest.mark.parametrize("name", [*zoo.SUPPORTED, *zoo.REFUSED])
 def test_model(name, rng):
     if name in zoo.REFUSED:
@@ -75,8 +73,6 @@ def test_model(name, rng):
 def test_a_model_without_valid_scores_is_checked_by_moves(name, rng, capsys):
     function, reason = zoo.ROUGH[name]
     model, trace = build(function, rng)
-    if name == "wall_in_one_tail":  # its 100,000 moves need compiled code
-        pk.compute_ksd(trace, model=model, compile_kwargs={"mode": "NUMBA"})
     assert not pk.diagnose(trace, model=model, alpha=0.001)
     assert re.search(f"Not run: the KSD .*{reason}", capsys.readouterr().out)
     assert pk.summary(trace)["ksd"].isna().all()

@@ -8,7 +8,8 @@ import numpy as np
 
 from pymc_ksd._check.case import Case
 from pymc_ksd._check.evidence import Statistic
-from pymc_ksd._runtime.rows import spaced, unit_columns
+from pymc_ksd._runtime.rows import LEAST_ROWS, Rows, each_row, spaced, taken, unit_columns
+from pymc_ksd._runtime.threads import in_pieces
 from pymc_ksd._types import Array
 
 SHARE = 0.04  # little, since few pairs are tested, and the kernels find diffuse errors
@@ -17,7 +18,7 @@ N_CHOOSING = 1000  # draws; they show a correlation of 0.2 among millions of pai
 
 
 def pair_statistics(
-    case: Case, rows: Array, residuals: Array, columns: Array
+    case: Case, rows: Array, residuals: Rows, columns: Array
 ) -> tuple[Statistic, ...]:
     """Hold these columns' residuals, at some rows of the sample, against every other column."""
     (centre, spread), stripe = case.centre_and_spread, case.blocks.stripes[rows]
@@ -26,25 +27,35 @@ def pair_statistics(
     sums, pairs = [], []
     for choosing, tested in ((stripe, ~stripe), (~stripe, stripe)):
         some = np.flatnonzero(choosing)[spaced(choosing.sum(), N_CHOOSING)]
-        values = _bounded((case.sample.values[rows[some]] - centre) / spread)
-        mean, (features, pulls) = (
-            values.mean(axis=0),
-            (unit_columns(v).astype(np.float32) for v in (values, residuals[some])),
+        values = each_row(
+            lambda part: _bounded((part - centre) / spread).astype(np.float32),
+            taken(case.sample.values, rows[some]),
         )
-        strength = np.abs(features.T @ pulls)
-        strength[columns, np.arange(len(columns))] = -1
-        count = min(N_PAIRS, strength.size - len(columns))
-        best = np.argpartition(strength.ravel(), -count)[-count:]
-        other, own = np.unravel_index(best, strength.shape)
+        mean = values.mean(axis=0, dtype=float)
+        other, own = _strongest(unit_columns(values), taken(residuals, some), columns)
         held = rows[tested]
         values = np.column_stack([case.sample.column(index)[held] for index in other])
-        products = (_bounded((values - centre[other]) / spread[other]) - mean[other]) * residuals[
-            :, own
-        ][tested]
+        features = _bounded((values - centre[other]) / spread[other]) - mean[other]
+        products = features * residuals[:, own][tested]
         sums.append(case.blocks.totals(products * case.sample.weights[held, None], held))
         pairs.append(np.column_stack([other, columns[own]]))
     covers = case.target.layout.element_of[np.vstack(pairs)]
     return (Statistic("pair", SHARE, case.signs.test_means(np.hstack(sums)), covers),)
+
+
+def _strongest(features: Array, residuals: Rows, columns: Array) -> tuple[Array, Array]:
+    """Return the features and the residuals that correlate most, each not with its own column."""
+
+    def among(run: slice) -> Array:
+        strength = np.abs(features.T @ unit_columns(residuals[:, run]).astype(np.float32))
+        strength[columns[run], np.arange(strength.shape[1])] = -1
+        best = np.argpartition(-strength.ravel(), min(N_PAIRS, strength.size - 1))[:N_PAIRS]
+        other, own = np.unravel_index(best, strength.shape)
+        return np.array([strength[other, own], other, run.start + own])
+
+    found = np.hstack(list(in_pieces(among, len(columns), len(features), LEAST_ROWS)))
+    best = np.argsort(-found[0])[: min(N_PAIRS, (found[0] >= 0).sum())]
+    return found[1, best].astype(int), found[2, best].astype(int)
 
 
 def _bounded(y: Array) -> Array:

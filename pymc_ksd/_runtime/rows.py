@@ -110,4 +110,4 @@ def gathered(array: Rows) -> Array:
 def unit_columns(columns: Array) -> Array:
     """Centre and scale the columns, so that their dot products are correlations."""
     centred = columns - columns.mean(axis=0)
-    return centred / np.linalg.norm(centred, axis=0).clip(1e-300)
+    return centred / np.linalg.norm(centred, axis=0).clip(np.finfo(centred.dtype).tiny)

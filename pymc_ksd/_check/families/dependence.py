@@ -5,7 +5,7 @@ import numpy as np
 from pymc_ksd._check.case import Case
 from pymc_ksd._check.evidence import Evidence
 from pymc_ksd._check.residuals import pair_statistics
-from pymc_ksd._runtime.rows import spaced
+from pymc_ksd._runtime.rows import spaced, taken
 
 MAX_COLUMNS = 3000  # the cost grows with their square, and here passes that of the KSD
 MAX_DRAWS = 8000  # they find a correlation of 0.1; the kernels gain from any more
@@ -18,5 +18,5 @@ def examine(case: Case) -> Evidence:
     if sample.values.shape[1] > MAX_COLUMNS:
         return Evidence(skipped=(f"single pairs, since there are over {MAX_COLUMNS:,} elements",))
     rows = spaced(len(sample.draws), MAX_DRAWS)
-    scores = sample.scores[rows if len(rows) < len(sample.draws) else slice(None)]
+    scores = taken(sample.scores, rows)
     return Evidence(pair_statistics(case, rows, scores, np.arange(scores.shape[1])))
