@@ -84,6 +84,12 @@ def real_samplers():
         yield {"Sampler": sampler, "Models": len(rows)} | row | {"Answered with ESS ≥ 400": owed}
 
 
+def real_traces():
+    table = pd.DataFrame(load("real_traces"))
+    pooled = table[["answered", "at_05", "at_01"]].mean().to_dict() | {"runs": table["runs"].sum()}
+    yield {"Models": len(table)} | alarms(pooled, 3)
+
+
 def edits():
     for sampler, rows in by_sampler():
         if total := int(rows["edits"].sum()):
@@ -101,7 +107,7 @@ def faults():
             "Fault": row["case"],
             "pymc-ksd": rate(row["at_05"], row["runs"]),
             "R-hat, ESS": rate(row["rhat_ess"], row["runs"]),
-            **{label: rate(row.get(key), 25) for label, key in peers.items()},
+            **{label: rate(row.get(key), min(row["runs"], 25)) for label, key in peers.items()},
             "PSIS k̂": rate(row.get("psis"), row["runs"]),
             "Chain named": rate(row.get("chain_named"), row["runs"]),
         }
@@ -327,7 +333,7 @@ def speed_functions():
 
 def speed_traces():
     for stack in "PyMC 5", "PyMC 6":
-        for row in load("speed")[f"traces, {stack}"]:
+        for row in load("speed").get(f"traces, {stack}", []):
             yield {
                 "Model": f"{row['case']}, {stack}",
                 "`pm.sample`": f"{row['sample']:.1f}",

@@ -57,7 +57,8 @@ def compare(
         be slightly negative. ``se`` is its standard error; ``diff`` and ``dse`` are the difference
         from the best and its standard error. ``tied_with`` names the traces that cannot be told
         apart from this one. ``p_value`` and ``stein_ess`` are those of `compute_ksd`. A trace
-        without a p-value has no bias, is tied with none, and comes last.
+        that is too slow or too stuck for an ``se`` is tied with none. Unless it was found to be
+        off, it has no bias either, and comes last.
     """
     if not isinstance(traces, Mapping) or not traces:
         raise KSDError('Give a dict of traces, such as {"nuts": idata, "advi": other}.')

@@ -8,6 +8,7 @@ import xarray as xr
 from helpers import from_groups, group, make_trace
 
 import pymc_ksd as pk
+from benchmarks import targets
 
 matplotlib.use("agg")
 
@@ -64,6 +65,15 @@ def test_a_trace_without_a_p_value_is_tied_with_none(normal, rng):
         {name: make_trace({"x": x}, normal) for name, x in draws.items()}, model=normal
     )
     assert table["tied_with"].to_dict() == {"a": "b", "b": "a", "slow": ""}
+
+
+def test_a_sound_but_short_run_ranks_above_a_bad_fit_and_a_far_slow_one_below(normal, rng):
+    draws = {"short": targets.ar1(rng, (1, 500, 2), 0.7), "bad": rng.normal(0, 0.3, (1, 500, 2))}
+    draws["far"] = 50 + targets.ar1(rng, (1, 500, 2), 0.999)
+    traces = {name: make_trace({"x": x}, normal) for name, x in draws.items()}
+    table = pk.compare(traces, model=normal)
+    assert np.isnan(table.loc["short", "p_value"])
+    assert list(table.index) == ["short", "bad", "far"] and not table["tied_with"].any()
 
 
 def test_an_error_is_sized_at_any_level(normal, rng, capsys):

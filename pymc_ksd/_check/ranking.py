@@ -22,8 +22,14 @@ def biases(cases: Sequence[Case], reports: Sequence[Report]) -> list[tuple[float
     best = cases[first := merits.index(max(merits))]
     results = []
     for case, report in zip(cases, reports, strict=True):
-        if np.isnan(report.conclusion.p_value):
-            results.append((np.nan, np.nan))
+        # A bias needs sound blocks, though not the ESS that an all-clear needs.
+        if (
+            not case.signs_hold
+            or case.coupling
+            or case.blocks.imbalance
+            or not report.discrepancies
+        ):
+            results.append((report.known_error or np.nan, np.nan))
             continue
         parts = dict(report.discrepancies)
         if "joint" in parts and "joint" in reports[first].discrepancies:
