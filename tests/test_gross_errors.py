@@ -81,6 +81,26 @@ def test_dependence_among_discrete_elements_and_with_continuous_ones(rng):
     assert generator.report(mixed, mixed.draws(z), 0).pairs[1, 2] < 0.001
 
 
+def test_dependence_between_counts_that_other_elements_pin(rng):
+    mixed, z = generator.Mixed(4), rng.normal(size=(4, 500, 4))  # two normals, and their two means
+    z[..., 3] = 0.6 * z[..., 2] + 0.8 * z[..., 3]
+    assert min(generator.report(mixed, mixed.draws(z), 0).pairs.values()) < 0.001
+
+
+def test_one_huge_score_does_not_keep_exact_draws_from_being_cleared(rng):
+    def log_density(x):
+        z = np.hstack([x[:, :1] / 3, x[:, 1:] * np.exp(-x[:, :1] / 2)])
+        return [values[0] for values in targets.funnel(z[None])[:0:-1]]
+
+    for _ in range(50):
+        z = rng.normal(size=(4, 250, 4))
+        z[0, 7, 0] = -4.5  # deep in the neck of Neal's funnel
+        x, scores, _ = targets.funnel(z)
+        if "far off" in (doubt := ksd_test(x, scores).declined):
+            break
+    assert "far off" in doubt and not ksd_test(x, scores, log_density=log_density).declined
+
+
 def test_chains_with_the_same_error_are_not_told_apart(rng):
     x = rng.normal(0.7, 0.3, (2, 1000, 20))
     assert not (checked(generator.Skewed(20), x, with_density=False).chain_p_values < 0.05).any()

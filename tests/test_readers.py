@@ -72,7 +72,7 @@ def test_a_sound_but_short_run_ranks_above_a_bad_fit_and_a_far_slow_one_below(no
     draws["far"] = 50 + targets.ar1(rng, (1, 500, 2), 0.999)
     traces = {name: make_trace({"x": x}, normal) for name, x in draws.items()}
     table = pk.compare(traces, model=normal)
-    assert np.isnan(table.loc["short", "p_value"])
+    assert pk.compute_ksd(traces["short"], model=normal)["ksd"].attrs["doubt"] == "few"
     assert list(table.index) == ["short", "bad", "far"] and not table["tied_with"].any()
 
 

@@ -30,6 +30,10 @@ def conclude(
     return Conclusion(p_value, doubt, reason, unchecked, skipped)
 
 
+def looks_far(stein_ess: Array) -> bool:
+    return bool(np.any(stein_ess < LEAST_STEIN_ESS))
+
+
 def _unchecked(case: Case, evidence: Sequence[Evidence]) -> tuple[str, ...]:
     if len(case.blocks) < 2:  # then the draws are at fault, and not any variable
         return ()
@@ -58,7 +62,7 @@ def _doubt(case: Case, p_value: float, stein_ess: Array, wild: int | None) -> tu
         reason = f"The least ESS is {int(mixing.ess[column])}, and {LEAST_ESS} is needed."
     if reason:
         return "few", f"{reason} {_culprit(case, column)}"
-    if p_value > LEAST_ALPHA and np.any(stein_ess < LEAST_STEIN_ESS):
+    if p_value > LEAST_ALPHA and looks_far(stein_ess):
         element = int(np.nanargmin(stein_ess))
         name = layout.variables[sum(run.stop <= element for run in layout.elements)].name
         return "far", f"By their own figures {name} is far off, but in too few draws to be sure."

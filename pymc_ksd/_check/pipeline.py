@@ -8,7 +8,7 @@ import numpy as np
 from pymc_ksd._check.accuracy import Accuracy
 from pymc_ksd._check.budget import SUSPICIOUS, PValues
 from pymc_ksd._check.case import Case
-from pymc_ksd._check.conclusion import conclude
+from pymc_ksd._check.conclusion import conclude, looks_far
 from pymc_ksd._check.curves import curves_of
 from pymc_ksd._check.evidence import Evidence
 from pymc_ksd._check.families import FAMILIES
@@ -64,6 +64,10 @@ def _report(case: Case, evidence: list[Evidence], p: PValues, wild: int | None) 
         sizes, moved = across_modes(sizes, modes)
         p = p.blaming(moved, p.modes, case.target.layout)
     accuracy = Accuracy.of(case, evidence, sizes)
+    if trusted and case.target.log_density and looks_far(accuracy.elements["stein_ess"]):
+        # One draw deep in a funnel can make exact ones look so, and a walk tells which it is.
+        sizes = sizes_of(case, evidence, p, walk=True, trusted=False)
+        accuracy = Accuracy.of(case, evidence, sizes)
     conclusion = conclude(case, evidence, p.overall, accuracy.elements["stein_ess"], wild)
 
     ess, margin = accuracy.stein_ess, accuracy.margin

@@ -4,6 +4,8 @@ A column's residual is its score, or its change under a move that leaves the oth
 draws it has mean zero given the others, so it is uncorrelated with any function of one of them.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from pymc_ksd._check.case import Case
@@ -18,9 +20,12 @@ N_CHOOSING = 1000  # draws; they show a correlation of 0.2 among millions of pai
 
 
 def pair_statistics(
-    case: Case, rows: Array, residuals: Rows, columns: Array
+    case: Case, rows: Array, residuals: Rows, changed: Sequence[Array]
 ) -> tuple[Statistic, ...]:
-    """Hold these columns' residuals, at some rows of the sample, against every other column."""
+    """Hold residuals, at some rows of the sample, against the columns that they leave alone.
+
+    For each residual, `changed` lists its own column first, then any that its move takes along.
+    """
     (centre, spread), stripe = case.centre_and_spread, case.blocks.stripes[rows]
     if len(centre) < 2 or stripe.all() or not stripe.any():
         return ()
@@ -32,28 +37,29 @@ def pair_statistics(
             taken(case.sample.values, rows[some]),
         )
         mean = values.mean(axis=0, dtype=float)
-        other, own = _strongest(unit_columns(values), taken(residuals, some), columns)
+        other, own = _strongest(unit_columns(values), taken(residuals, some), changed)
         held = rows[tested]
         values = np.column_stack([case.sample.column(index)[held] for index in other])
         features = _bounded((values - centre[other]) / spread[other]) - mean[other]
         products = features * residuals[:, own][tested]
         sums.append(case.blocks.totals(products * case.sample.weights[held, None], held))
-        pairs.append(np.column_stack([other, columns[own]]))
+        pairs.append(np.column_stack([other, [changed[index][0] for index in own]]))
     covers = case.target.layout.element_of[np.vstack(pairs)]
     return (Statistic("pair", SHARE, case.signs.test_means(np.hstack(sums)), covers),)
 
 
-def _strongest(features: Array, residuals: Rows, columns: Array) -> tuple[Array, Array]:
-    """Return the features and the residuals that correlate most, each not with its own column."""
+def _strongest(features: Array, residuals: Rows, changed: Sequence[Array]) -> tuple[Array, Array]:
+    """Return the features and the residuals that correlate most, among those that may be paired."""
 
     def among(run: slice) -> Array:
         strength = np.abs(features.T @ unit_columns(residuals[:, run]).astype(np.float32))
-        strength[columns[run], np.arange(strength.shape[1])] = -1
+        for index, columns in enumerate(changed[run]):
+            strength[columns, index] = -1
         best = np.argpartition(-strength.ravel(), min(N_PAIRS, strength.size - 1))[:N_PAIRS]
         other, own = np.unravel_index(best, strength.shape)
         return np.array([strength[other, own], other, run.start + own])
 
-    found = np.hstack(list(in_pieces(among, len(columns), len(features), LEAST_ROWS)))
+    found = np.hstack(list(in_pieces(among, len(changed), len(features), LEAST_ROWS)))
     best = np.argsort(-found[0])[: min(N_PAIRS, (found[0] >= 0).sum())]
     return found[1, best].astype(int), found[2, best].astype(int)
 

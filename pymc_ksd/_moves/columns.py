@@ -10,6 +10,7 @@ from pymc_ksd._target.target import Target
 from pymc_ksd._types import Array
 
 LEAST_CORRELATION = 0.25  # a column that follows less is left alone, since its slope is noise
+PINNED = 0.6  # R²; such a follower leaves the column under two thirds of its room
 CAUCHY_SCALE = 0.8  # in sd; a Gaussian then accepts seven proposals in ten
 ZERO_SHARE = 0.1  # of fresh counts; a zero-inflated one has a mode there, far from the rest
 MAX_CATEGORIES = 32  # with more, each has too few draws to show how other columns follow it
@@ -31,18 +32,22 @@ class Guide:
         deviations = (values - values.mean(axis=0)) / np.where(sd > 0, sd, 1)
         return cls(values, *centre_and_spread(values), deviations, sd)
 
-    def followers(self, features: Array) -> Array:
-        """Regress each column on features of the draws, and keep the slopes that explain much."""
+    def followers(self, features: Array) -> tuple[Array, Array]:
+        """Regress each column on features of the draws. Return the slopes that matter, and R²."""
         features = features - features.mean(axis=0)
         covariance = features.T @ self.deviations / len(features)
         slopes = np.linalg.pinv(features.T @ features / len(features)) @ covariance
         least = max(LEAST_CORRELATION**2, (16 + 2 * features.shape[1]) / len(features))
-        return slopes * self.sd * ((slopes * covariance).sum(axis=0) > least)
+        explained = (slopes * covariance).sum(axis=0)
+        return slopes * self.sd * (explained > least), explained
 
 
 @dataclass(frozen=True)
 class ColumnProposal:
-    """Gives a column a new value. Half of the time, the columns that follow it go along."""
+    """Gives a column a new value: alone, with the columns that it pins, or with all that follow it.
+
+    Those that only follow may do so because the draws are wrong.
+    """
 
     column: int
     n_continuous: int
@@ -50,15 +55,23 @@ class ColumnProposal:
     centre: float
     spread: float
     slopes: Array  # on the column's value, or on each of its categories
+    pinned: Array  # marks the followers that it can hardly move without
 
     @classmethod
     def fit(cls, column: int, guide: Guide, target: Target) -> "ColumnProposal":
         n_categories, own = target.layout.owner(column).n_categories, guide.values[:, [column]]
-        slopes = guide.followers(_features(own, n_categories))
+        slopes, explained = guide.followers(_features(own, n_categories))
         slopes[:, column] = 0
+        pinned = slopes.any(axis=0) & (explained > PINNED)
         n_continuous = len(target.continuous.element_of)
         return cls(
-            column, n_continuous, n_categories, guide.centre[column], guide.spread[column], slopes
+            column,
+            n_continuous,
+            n_categories,
+            guide.centre[column],
+            guide.spread[column],
+            slopes,
+            pinned,
         )
 
     def __call__(self, state: State, rng: np.random.Generator) -> tuple[Array, Array | float]:
@@ -67,7 +80,8 @@ class ColumnProposal:
         new, correction = self._values(old, rng)
         if self.slopes.any():
             ends = [_features(v[:, None], self.n_categories) for v in (old, new)]
-            steps = (ends[1] - ends[0]) * (rng.uniform(size=(len(old), 1)) < 0.5) @ self.slopes
+            company = rng.integers(3, size=(len(old), 1)) + self.pinned >= 2
+            steps = (ends[1] - ends[0]) @ self.slopes * company
             steps[:, self.n_continuous :] = steps[:, self.n_continuous :].round()
             values += steps
         values[:, self.column] = new
@@ -100,6 +114,7 @@ class Exchange:
     column: int
     partners: Array
     reach: float
+    pinned: Array  # marks the partners
 
     @classmethod
     def fit(cls, column: int, guide: Guide, target: Target) -> "Exchange":
@@ -108,7 +123,8 @@ class Exchange:
         start = next(run.start for run in layout.columns if column < run.stop)
         size = (1, *layout.owner(column).shape)[-1]
         row = np.arange(size) + column - (column - start) % size
-        return cls(column, row[row != column] if size > 1 else row, max(2 * guide.sd[column], 1.5))
+        partners, reach = row[row != column] if size > 1 else row, max(2 * guide.sd[column], 1.5)
+        return cls(column, partners, reach, np.isin(np.arange(len(guide.sd)), partners))
 
     def __call__(self, state: State, rng: np.random.Generator) -> tuple[Array, Array | float]:
         values, count = state.values, len(state.logp)

@@ -19,4 +19,4 @@ def examine(case: Case) -> Evidence:
         return Evidence(skipped=(f"single pairs, since there are over {MAX_COLUMNS:,} elements",))
     rows = spaced(len(sample.draws), MAX_DRAWS)
     scores = taken(sample.scores, rows)
-    return Evidence(pair_statistics(case, rows, scores, np.arange(scores.shape[1])))
+    return Evidence(pair_statistics(case, rows, scores, list(np.arange(scores.shape[1])[:, None])))

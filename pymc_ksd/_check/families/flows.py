@@ -25,7 +25,7 @@ STATE_SHARE = 0.02  # states that are never visited are a gross error
 N_BINS = 32  # each still holds about a hundred of 4,000 draws
 BUDGET = 400_000  # evaluations; past it, only some of the draws are moved
 LEAST_MOVES = 1000  # for each element, whatever the budget: they find a shift of 0.3 sd
-MOST_STEPS = 4  # for a continuous element, whose proposals often fail; a flag would flip back
+MOST_STEPS = 4  # for an ordered element, whose proposals often fail; a flag would flip back
 MAX_ELEMENTS = 2000  # past it, those moves would take minutes
 N_TRIALS = 64  # draws on which a kind of move is tried first
 LIVELY = 0.1  # an element whose draws are this often off their median must be seen to move
@@ -38,6 +38,8 @@ class _Flow:
     before: Array
     after: Array
     alone: Array  # whether every other column stayed
+    pinned: Array  # the columns that it can hardly move without
+    with_pinned: Array  # whether every column but those stayed
 
 
 def examine(case: Case) -> Evidence:
@@ -58,17 +60,21 @@ def examine(case: Case) -> Evidence:
 
     columns, weights = np.array([*flows]), sample.weights[rows] / sample.weights[rows].sum()
     sums, one_draw = np.empty((len(case.blocks), 2 + N_BINS, len(flows))), np.empty(len(flows))
-    residuals = np.empty((len(rows), len(flows)))
-    for index, flow in enumerate(flows.values()):
+    residuals, changed = [], []
+    for index, (column, flow) in enumerate(flows.items()):
         changes = _changes(flow)
         sums[..., index] = case.blocks.totals(changes * weights[:, None], rows)
         one_draw[index] = weights @ (changes**2).sum(axis=1)
-        residuals[:, index] = changes[:, 0] * flow.alone
+        residuals.append(changes[:, 0] * flow.alone)
+        changed.append(np.array([column]))
+        if len(flow.pinned):  # moves with them go further, but say nothing about them
+            residuals.append(changes[:, 0] * flow.with_pinned)
+            changed.append(np.append(column, flow.pinned))
     features, test = Features(sums, one_draw, layout.element_of[columns]), case.signs.test_means
     statistics = (
         Statistic("element", TREND_SHARE, test(sums[:, :2]), features.covers),
         Statistic("element", BIN_SHARE, test(sums[:, 2:]), features.covers),
-        *pair_statistics(case, rows, residuals, columns),
+        *pair_statistics(case, rows, np.transpose(residuals), changed),
         *_state_statistics(case, rows, flows),
     )
     return Evidence(statistics, {"flows": features.discrepancy}, None, features, (), unchecked)
@@ -85,11 +91,14 @@ def _flows(case: Case, rows: Array, columns: Array) -> dict[int, _Flow]:
     for column in track(columns.tolist(), "Moving draws"):
         if kind := proposal_kind(column, trial, guides[0], target, rng):
             proposals, ends = [kind.fit(column, guide, target) for guide in guides], starts
-            for _ in range(n_steps if column < state.points.shape[1] else 1):
+            for _ in range(1 if target.layout.owner(column).n_categories else n_steps):
                 ends = [move(*pair, target, rng) for pair in zip(proposals, ends, strict=True)]
             moved = State.stacked(ends).values
-            alone = (moved != values).sum(axis=1) == 1
-            flows[column] = _Flow(values[:, column], moved[:, column].copy(), alone)
+            others = moved != values
+            others[:, column] = False
+            pinned = proposals[0].pinned | proposals[1].pinned
+            stayed = ~others.any(axis=1), np.flatnonzero(pinned), ~(others & ~pinned).any(axis=1)
+            flows[column] = _Flow(values[:, column], moved[:, column].copy(), *stayed)
     return flows
 
 
