@@ -8,6 +8,7 @@ from benchmarks import generator, targets
 from benchmarks.study import coupled
 from pymc_ksd._arguments import as_sample
 from pymc_ksd._chains.mixing import Mixing
+from pymc_ksd._check.features import Moments
 from pymc_ksd.arrays import ksd_test
 
 SHAPE = (4, 500, 3)
@@ -87,18 +88,13 @@ def test_dependence_between_counts_that_other_elements_pin(rng):
     assert min(generator.report(mixed, mixed.draws(z), 0).pairs.values()) < 0.001
 
 
-def test_one_huge_score_does_not_keep_exact_draws_from_being_cleared(rng):
-    def log_density(x):
-        z = np.hstack([x[:, :1] / 3, x[:, 1:] * np.exp(-x[:, :1] / 2)])
-        return [values[0] for values in targets.funnel(z[None])[:0:-1]]
-
-    for _ in range(50):
-        z = rng.normal(size=(4, 250, 4))
-        z[0, 7, 0] = -4.5  # deep in the neck of Neal's funnel
-        x, scores, _ = targets.funnel(z)
-        if "far off" in (doubt := ksd_test(x, scores).declined):
-            break
-    assert "far off" in doubt and not ksd_test(x, scores, log_density=log_density).declined
+def test_draws_that_only_look_far_off_are_cleared_by_a_walk(rng, monkeypatch):
+    """One exact draw deep in a funnel does to the features what this does."""
+    monkeypatch.setattr(Moments, "target_var_t", np.full(3, 1e-5))
+    target = generator.Skewed(3)
+    x = target.draws(rng.normal(size=SHAPE))
+    assert "far off" in checked(target, x, with_density=False).declined
+    assert not checked(target, x).declined
 
 
 def test_chains_with_the_same_error_are_not_told_apart(rng):

@@ -15,23 +15,24 @@ LEAST_STEIN_ESS = 8  # a shift of 0.35 sd leaves this, where chance gives 0.1 at
 
 
 def conclude(
-    case: Case, evidence: Sequence[Evidence], p_value: float, stein_ess: Array, wild: int | None
+    case: Case, evidence: Sequence[Evidence], p_value: float, errors: Array, wild: int | None
 ) -> Conclusion:
-    """`wild` is a column whose scores kept the random signs from being used, if there is one."""
+    """`errors` holds each element's 1 / ESS. `wild` is any column whose scores barred the signs."""
     skipped = tuple(reason for found in evidence for reason in found.skipped)
     if case.target.rough:
         skipped = (f"the KSD and all else that needs scores, since {case.target.rough}", *skipped)
-    (doubt, reason), unchecked = _doubt(case, p_value, stein_ess, wild), _unchecked(case, evidence)
+    (doubt, reason), unchecked = _doubt(case, p_value, errors, wild), _unchecked(case, evidence)
     # A doubt bars an all-clear, and so a p-value that reads as one. It does not bar an alarm.
-    if (doubt or not any(found.features for found in evidence)) and not p_value <= SUSPICIOUS:
+    alarm = LEAST_ALPHA if doubt == "coupled" else SUSPICIOUS  # their calibration is only rough
+    if (doubt or not any(found.features for found in evidence)) and not p_value <= alarm:
         p_value = np.nan
     if unchecked and not doubt:
         doubt, reason = "untested", f"No test could cover {', '.join(unchecked)}."
     return Conclusion(p_value, doubt, reason, unchecked, skipped)
 
 
-def looks_far(stein_ess: Array) -> bool:
-    return bool(np.any(stein_ess < LEAST_STEIN_ESS))
+def looks_far(errors: Array) -> bool:
+    return bool(np.any(errors > 1 / LEAST_STEIN_ESS))
 
 
 def _unchecked(case: Case, evidence: Sequence[Evidence]) -> tuple[str, ...]:
@@ -45,7 +46,7 @@ def _unchecked(case: Case, evidence: Sequence[Evidence]) -> tuple[str, ...]:
     return tuple(v.name for v, count in pairs if np.isnan(count) or v.name in in_part)
 
 
-def _doubt(case: Case, p_value: float, stein_ess: Array, wild: int | None) -> tuple[Doubt, str]:
+def _doubt(case: Case, p_value: float, errors: Array, wild: int | None) -> tuple[Doubt, str]:
     blocks, mixing, layout = case.blocks, case.mixing, case.target.layout
     if case.chosen:
         return "chosen", CHOSEN_DRAWS
@@ -62,8 +63,8 @@ def _doubt(case: Case, p_value: float, stein_ess: Array, wild: int | None) -> tu
         reason = f"The least ESS is {int(mixing.ess[column])}, and {LEAST_ESS} is needed."
     if reason:
         return "few", f"{reason} {_culprit(case, column)}"
-    if p_value > LEAST_ALPHA and looks_far(stein_ess):
-        element = int(np.nanargmin(stein_ess))
+    if p_value > LEAST_ALPHA and looks_far(errors):
+        element = int(np.nanargmax(errors))
         name = layout.variables[sum(run.stop <= element for run in layout.elements)].name
         return "far", f"By their own figures {name} is far off, but in too few draws to be sure."
     return "", ""

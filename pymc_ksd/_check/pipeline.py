@@ -64,11 +64,12 @@ def _report(case: Case, evidence: list[Evidence], p: PValues, wild: int | None) 
         sizes, moved = across_modes(sizes, modes)
         p = p.blaming(moved, p.modes, case.target.layout)
     accuracy = Accuracy.of(case, evidence, sizes)
-    if trusted and case.target.log_density and looks_far(accuracy.elements["stein_ess"]):
+    if trusted and case.target.log_density and looks_far(1 / accuracy.elements["stein_ess"]):
         # One draw deep in a funnel can make exact ones look so, and a walk tells which it is.
         sizes = sizes_of(case, evidence, p, walk=True, trusted=False)
         accuracy = Accuracy.of(case, evidence, sizes)
-    conclusion = conclude(case, evidence, p.overall, accuracy.elements["stein_ess"], wild)
+    errors = 1 / accuracy.elements["stein_ess"] if sizes.reached is None else sizes.error_range[0]
+    conclusion = conclude(case, evidence, p.overall, errors, wild)
 
     ess, margin = accuracy.stein_ess, accuracy.margin
     if np.isnan(conclusion.p_value):
