@@ -8,7 +8,7 @@ demo: $(VENV)/with-demo
 	$(BIN)/python docs/demo.py
 
 test: $(VENV)/with-test
-	$(BIN)/python -m pytest -n auto --dist loadfile $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n auto --dist worksteal $(PYTEST_ARGS)
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .

@@ -84,7 +84,8 @@ def test_a_long_tail_on_one_side_does_not_raise_false_alarms(rng):
 
 def test_one_huge_block_does_not_hide_the_others(rng):
     sums = np.append(rng.normal(0.5, size=200), 1e6)[:, None]
-    assert p_values(signs_for(201, rng).test_means(sums)) < 0.001
+    tested = signs_for(201, rng).test_means(sums)
+    assert tested.observed > 200 * 0.5**2 / 2 and p_values(tested) < 0.001
 
 
 def test_neighbouring_blocks_are_no_evidence(rng):

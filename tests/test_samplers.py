@@ -99,7 +99,8 @@ def test_a_compound_step_with_a_discrete_variable_passes(capsys):
 def test_stored_log_densities_match_where_the_transform_is_replaced(variable):
     with pm.Model() as model:
         variable()
-        assert not pk.diagnose(sample(model), alpha=0.001)
+        # NUTS can be too slow on a circle to be cleared, but must not be blamed.
+        assert not pk.compute_ksd(sample(model))["ksd"]["p_value"] < 0.001
 
 
 @pytest.fixture(scope="module")
