@@ -333,7 +333,7 @@ def speed_functions():
 
 def speed_traces():
     for stack in "PyMC 5", "PyMC 6":
-        for row in load("speed").get(f"traces, {stack}", []):
+        for row in load("speed")[f"traces, {stack}"]:
             yield {
                 "Model": f"{row['case']}, {stack}",
                 "`pm.sample`": f"{row['sample']:.1f}",

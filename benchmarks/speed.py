@@ -155,11 +155,11 @@ def traces():
             caches = {"NUMBA_CACHE_DIR": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
             first, *later = (
                 in_new_process("speed_traces.sample_and_check", name, f"{folder}/t.nc", **caches)
-                for _ in range(4)
+                for _ in range(6)
             )
             alone = [
                 in_new_process("speed_traces.check_saved", name, f"{folder}/t.nc", **caches)
-                for _ in range(3)
+                for _ in range(5)
             ]
         times = *first, *np.median(later, axis=0), np.median(alone)
         keys = "first_sample", "first_check", "sample", "check_after", "check_alone"
