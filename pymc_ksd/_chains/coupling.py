@@ -4,6 +4,7 @@ import numpy as np
 import scipy.fft
 
 from pymc_ksd._chains.sample import Sample
+from pymc_ksd._runtime.rows import spaced
 from pymc_ksd._types import Array
 
 MAX_CHAINS, MAX_DRAWS, MAX_COLUMNS = 16, 20_000, 16  # coupling is general, so a corner shows it
@@ -15,7 +16,7 @@ LEAST_CORRELATION = 0.1  # less adds under a quarter to the variance of a mean
 def corner_of(sample: Sample) -> Array:
     """Return some of the values, in shape (chain, draw, column), with repeats not merged."""
     values, n_chains = sample.values, len(sample.chain_labels)
-    columns = np.unique(np.linspace(0, values.shape[1] - 1, MAX_COLUMNS).astype(int))
+    columns = spaced(values.shape[1], MAX_COLUMNS)
     rows = np.arange(len(values)).reshape(n_chains, -1)[:MAX_CHAINS, :MAX_DRAWS]
     return np.dstack([sample.column(column)[rows] for column in columns]).astype(float)
 

@@ -14,6 +14,7 @@ import scipy.special
 
 from pymc_ksd._chains.blocks import Blocks, block_totals
 from pymc_ksd._chains.sample import Sample
+from pymc_ksd._runtime.rows import spaced
 from pymc_ksd._stein.pairs import Points, block_sums
 from pymc_ksd._stein.space import Space
 from pymc_ksd._types import Array
@@ -79,7 +80,7 @@ class _Folds:
             if method not in ("auto", name) or n_terms > min(MAX_TERMS, len(self.values) / 4):
                 continue
             polynomials = functools.partial(self._polynomials, degree)
-            pool = self._pool(MAX_NODES if with_kernel else MAX_REGRESSED)
+            pool = spaced(len(self.values), MAX_NODES if with_kernel else MAX_REGRESSED)
             basis, sums = polynomials(pool), self._sums(polynomials)
             for ridge in RIDGES if with_kernel else (0.0,):
                 yield name, totals - np.vstack(list(self._controls(pool, basis, sums, ridge)))
@@ -100,13 +101,10 @@ class _Folds:
     @functools.cached_property
     def _kernel_sums(self) -> tuple[Array, Array]:
         """The Stein kernel among the nodes, and its block sums against each of them."""
-        space, pool = self.space, self._pool(MAX_NODES)
+        space, pool = self.space, spaced(len(self.values), MAX_NODES)
         nodes = Points.each_alone(space.draws[pool], space.scores[pool])
         whole = Points(space.draws, space.scores, space.weights, self.blocks.of_draw)
         return block_sums(space.kernel, nodes), block_sums(space.kernel, whole, nodes)
-
-    def _pool(self, most: int) -> Array:
-        return np.linspace(0, len(self.values) - 1, min(len(self.values), most), dtype=int)
 
     def _polynomials(self, degree: int, rows: Array | slice) -> Array:
         return polynomial_controls(self.space.draws[rows], self.space.scores[rows], degree)
