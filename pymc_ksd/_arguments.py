@@ -1,5 +1,8 @@
 """Checks on the arguments that users pass."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -107,9 +110,19 @@ def as_count(value: int, name: str, least: int = 1) -> int:
 
 
 def as_alpha(alpha: float) -> float:
-    if not LEAST_ALPHA <= alpha <= MOST_ALPHA:
-        raise KSDError(f"alpha is {alpha}. Give a chance of false alarm from 0.001 to 0.5.")
+    if not (is_number(alpha) and LEAST_ALPHA <= alpha <= MOST_ALPHA):
+        raise KSDError(f"alpha is {alpha!r}. Give a chance of false alarm from 0.001 to 0.5.")
     return alpha
+
+
+def is_number(value: Any) -> bool:
+    return np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iuf"
+
+
+def as_mapping(value: Mapping[str, Any] | None, name: str) -> dict[str, Any]:
+    if not (value is None or hasattr(value, "keys")):
+        raise KSDError(f"{name} is {value!r}. Give a dict, with names as its keys.")
+    return {} if value is None else dict(value)
 
 
 def as_budget(search_budget: int | None) -> int | None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_ksd._arguments import as_kernel, as_seed
+from pymc_ksd._arguments import as_kernel, as_mapping, as_seed, is_number
 from pymc_ksd._check.case import Case
 from pymc_ksd._check.pipeline import check
 from pymc_ksd._check.ranking import biases
@@ -18,8 +18,9 @@ from pymc_ksd._model.scoring import Scorer
 from pymc_ksd._model.structure import given_or_active, pymc_model
 from pymc_ksd._runtime.executors import using
 from pymc_ksd._runtime.progress import showing_progress
-from pymc_ksd._trace.containers import Trace, as_trace, get_group
-from pymc_ksd._trace.scored import CHOSEN
+from pymc_ksd._trace.containers import Trace, as_trace
+from pymc_ksd._trace.sampler import sampling_seconds
+from pymc_ksd._trace.scored import were_chosen
 from pymc_ksd._types import Seed
 from pymc_ksd.errors import KSDError
 from pymc_ksd.kernels import Kernel
@@ -45,7 +46,7 @@ def compare(
     ----------
     traces : dict of str to InferenceData or DataTree
     seconds : dict of str to float, optional
-        The time that each took. The default is the ``sampling_time`` that a trace stores.
+        The time that each took. The default is the time that a trace stores.
     model, kernel, random_seed, check_model, progressbar, compile_kwargs, executor
         As for `compute_ksd`.
 
@@ -62,8 +63,12 @@ def compare(
     """
     if not isinstance(traces, Mapping) or not traces:
         raise KSDError('Give a dict of traces, such as {"nuts": idata, "advi": other}.')
-    seconds = dict(seconds or {})
-    if unknown := [name for name in seconds if name not in traces or not seconds[name] > 0]:
+    seconds = as_mapping(seconds, "seconds")
+    if unknown := [
+        name
+        for name in seconds
+        if name not in traces or not (is_number(seconds[name]) and seconds[name] > 0)
+    ]:
         raise KSDError(f"seconds needs a trace's name and a positive time. Check {unknown}.")
     model, kernel, seed = given_or_active(model), as_kernel(kernel), as_seed(random_seed)
     pymc_model(model)  # its faults are not any one trace's
@@ -73,10 +78,9 @@ def compare(
         with _naming(name):
             trace = as_trace(traces[name])
             readings[name] = read(trace, model, check_model)
-            if CHOSEN in readings[name].posterior.coords:
+            if were_chosen(readings[name].posterior):
                 raise KSDError(f"{CHOSEN_DRAWS} Compare the trace that they were chosen from.")
-        stored = get_group(trace, "sample_stats").attrs | get_group(trace, "posterior").attrs
-        seconds.setdefault(name, float(stored.get("sampling_time", np.nan)))
+        seconds.setdefault(name, sampling_seconds(trace))
     scorer = Scorer(model, list(readings.values()), compile_kwargs)
     with using(executor), showing_progress(progressbar):
         for name, reading in readings.items():

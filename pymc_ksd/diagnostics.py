@@ -21,6 +21,7 @@ from pymc_ksd._runtime.executors import using
 from pymc_ksd._runtime.progress import showing_progress
 from pymc_ksd._trace.containers import Trace, as_trace, with_groups
 from pymc_ksd._trace.groups import VARIABLE_STATS, result_groups, score_groups
+from pymc_ksd._trace.labels import unused
 from pymc_ksd._trace.results import (
     FORMAT_VERSION,
     Results,
@@ -90,8 +91,9 @@ def compute_ksd(
     ----------
     idata : InferenceData or DataTree
         Draws from any sampler or approximation. A bare posterior is wrapped in a new trace.
-    model : pymc.Model or bambi.Model, optional
-        The default is the model of the enclosing ``with`` block.
+    model : pymc.Model, optional
+        Or any object that holds one, such as a Bambi model. The default is the model of the
+        enclosing ``with`` block.
     var_names : str or list of str, optional
         The variables to report. The joint verdict always covers all of them. A Deterministic
         stands for the free variables that it depends on, and a leading ``~`` excludes a name.
@@ -144,7 +146,7 @@ def compute_ksd(
         case = Case.of(scored.sample, scored.target, kernel, seed, search_budget)
         report = check(replace(case, chosen=scored.chosen))
 
-    watched = structure.trace_variables(backend)
+    watched = scored.sources
     settings = {
         "pymc_ksd_version": __version__,
         "kernel": repr(kernel),
@@ -178,7 +180,7 @@ def diagnose(
     Parameters
     ----------
     idata : InferenceData or DataTree
-    model : pymc.Model or bambi.Model, optional
+    model : pymc.Model, optional
         Needed only to compute results.
     alpha : float, default 0.01
         The chance of a false alarm, from 0.001 to 0.5.
@@ -230,7 +232,8 @@ def summary(
     Returns
     -------
     pandas.DataFrame
-        The first row, ``joint``, holds the p-value of the whole verdict. The other p-values are
+        The first row, ``joint``, holds the p-value of the whole verdict. (If a variable has that
+        name, this row is ``joint_``.) The other p-values are
         adjusted for their number. Sort by ``stein_ess`` to find the worst element.
     """
     if kind not in ("elements", "variables"):
@@ -241,4 +244,6 @@ def summary(
         _log.info(substitution(name, results.setting("deterministics")[name]))
     table = (element_table if kind == "elements" else variable_table)(results, names)
     joint = {name: float(results.joint.get(name, np.nan)) for name in VARIABLE_STATS}
-    return pd.concat([pd.DataFrame(joint, index=["joint"]), table[list(joint)]])
+    return pd.concat(
+        [pd.DataFrame(joint, index=[unused("joint", table.index)]), table[list(joint)]]
+    )

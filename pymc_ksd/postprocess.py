@@ -15,7 +15,7 @@ from pymc_ksd._target.smoothness import require_identity
 from pymc_ksd._tools.thinning import curvature
 from pymc_ksd._trace.containers import Trace, as_trace, get_group
 from pymc_ksd._trace.labels import SAMPLE_DIMS, by_chain_and_draw
-from pymc_ksd._trace.scored import CHOSEN, Scored
+from pymc_ksd._trace.scored import Scored, were_chosen
 from pymc_ksd._trace.selection import select_draws
 from pymc_ksd._trace.tables import VarNames, element_labels, select
 from pymc_ksd.errors import KSDError, UnsupportedModelError
@@ -116,7 +116,7 @@ def stein_mean(
         One row for each element, with its ``mean``, ``mcse`` and ``method``.
     """
     posterior = by_chain_and_draw(get_group(as_trace(idata), "posterior"))
-    if CHOSEN in posterior.coords:
+    if were_chosen(posterior):
         raise KSDError(f"{CHOSEN_DRAWS} Pass the trace that they were chosen from.")
     drawn = [str(name) for name, array in posterior.items() if set(SAMPLE_DIMS) <= set(array.dims)]
     names, _ = select({name: [name] for name in drawn}, var_names, filter_vars)

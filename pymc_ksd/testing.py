@@ -16,7 +16,7 @@ def assert_samples_posterior(
     Parameters
     ----------
     idata : InferenceData or DataTree
-    model : pymc.Model or bambi.Model, optional
+    model : pymc.Model, optional
     alpha : float, default 0.001
         The chance that a correct sampler fails, from 0.001 to 0.5.
     **kwargs

@@ -12,15 +12,17 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.pytensorf import rewrite_pregrad
+from pytensor.compile import get_mode
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import ancestors, clone_replace, graph_replace
 from pytensor.graph.basic import equal_computations
+from pytensor.link.numba import NumbaLinker
 
+from pymc_ksd._model.coding import Coding
 from pymc_ksd._model.graphs import as_plain, is_large, typed_like, with_large_data_shared
+from pymc_ksd._model.internals import rewrite_pregrad
 from pymc_ksd._model.structure import fingerprint, is_continuous
 from pymc_ksd._model.terms import log_density_terms, with_stable_logits
-from pymc_ksd._model.unconstrain import value_variable
 from pymc_ksd._runtime.blas import one_blas_thread
 from pymc_ksd._runtime.executors import on_executor
 from pymc_ksd._runtime.interrupts import unwrapping_interrupts
@@ -62,7 +64,9 @@ class Density:
             score, self.no_gradient = self._gradient(logp), ""
         except (NotImplementedError, NullTypeGradError):
             score, self.no_gradient = pt.zeros_like(self._inputs[0]), self._lacking_gradient()
-        outputs = with_large_data_shared(self._on_flat_inputs([logp, score]))
+        outputs = self._on_flat_inputs([logp, score])
+        if isinstance(get_mode(compile_kwargs.get("mode")).linker, NumbaLinker):
+            outputs = with_large_data_shared(outputs)
         with model:  # pm.compile reads check_bounds from the context
             self._function = pm.compile(
                 self._inputs, outputs, **{"on_unused_input": "ignore", **compile_kwargs}
@@ -142,11 +146,13 @@ class Density:
         return f"the log density of {', '.join(lacking)} has no gradient"
 
 
-def density_of(model: pm.Model, transforms: Named, shapes: Named, compile_kwargs: Named) -> Density:
+def density_of(
+    model: pm.Model, codings: Mapping[str, Coding], shapes: Named, compile_kwargs: Named
+) -> Density:
     """Compile the density, unless this thread's last one for the model has the same graph."""
     # The graph is built anew, since a CustomDist's function can read anything.
-    variables = {rv.name: value_variable(rv, transforms[rv.name]) for rv in model.free_RVs}
-    terms = log_density_terms(model, variables, transforms)
+    variables = {name: coding.variable for name, coding in codings.items()}
+    terms = log_density_terms(model, codings, shapes)
     outputs, inputs = list(terms.values()), list(variables.values())
     settings = model.check_bounds, pytensor.config.mode, dict(compile_kwargs), dict(shapes)
     key = settings, list(terms), fingerprint(ancestors(outputs))  # arrays can be edited in place

@@ -1,18 +1,17 @@
 """Small PyTensor helpers that treat `pymc.dims` variables and plain tensors alike."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.pytensorf import replace_vars_in_graphs
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph import FunctionGraph, ancestors, graph_replace, rewrite_graph, vectorize_graph
 from pytensor.graph.traversal import explicit_graph_inputs
-from pytensor.tensor.rewriting.basic import topo_constant_folding
 
+from pymc_ksd._model.internals import replace_vars_in_graphs, topo_constant_folding
 from pymc_ksd._types import Array
 
 NUMBA_CONSTANT_BYTES = 10**6  # numba's own limit on an array that it compiles in
@@ -58,41 +57,44 @@ def _read_only(array: Array) -> Array:
     return np.lib.stride_tricks.as_strided(packed, writeable=False)
 
 
-def at_each_draw(
-    model: pm.Model,
-    function: Callable[..., Any],
-    rv: Any,
-    like: Any,
-    argument: Array,
-    values: Mapping[str, Array],
-) -> Array:
-    """Evaluate `function(argument, *rv's parameters)` for each row, on NumPy.
+class OnDraws:
+    """Evaluates graphs on NumPy, for rows of some arguments and of the free variables' values.
 
-    The parameters take the same draw's `values`. Left alone, a bound that depends on another
-    variable would be drawn afresh from that variable's prior.
+    Left alone, a free variable in a graph would be drawn afresh from its prior.
     """
-    arrays = {}
 
-    def stand_in(variable: Any, array: Array) -> Any:
-        tensor = pt.tensor(dtype=variable.dtype, shape=array.shape[1:])
-        arrays[tensor] = array.astype(variable.dtype, copy=False)
-        return typed_like(variable, tensor)
+    def __init__(self, model: pm.Model, graphs: Sequence[Any], *arguments: Any) -> None:
+        self._model, self._arguments = model, arguments
+        self._graphs = [as_plain(graph) for graph in graphs]
+        found = set(ancestors(self._graphs, blockers=model.basic_RVs))
+        self.parents = [rv for rv in model.free_RVs if rv in found]
+        self._function: Callable[..., list[Array]] | None = None
 
-    graph = as_plain(function(stand_in(like, argument), *rv.owner.inputs))
-    replacements = {observed: model.rvs_to_values[observed] for observed in model.observed_RVs}
-    for parent in model.free_RVs:
-        if parent.name in values:
-            replacements[parent] = stand_in(parent, values[parent.name])
-    (graph,) = replace_vars_in_graphs([graph], replacements)
-    with np.errstate(all="ignore"):
-        return batched(list(arrays), [graph])(*arrays.values())[0]
+    def __call__(self, values: Mapping[str, Array], *rows: Array) -> list[Array]:
+        variables = [*self._arguments, *self.parents]
+        given = [*rows, *(values[rv.name] for rv in self.parents)]
+        arrays = [a.astype(v.dtype, copy=False) for v, a in zip(variables, given, strict=True)]
+        if self._function is None:  # shapes are known only now
+            model = self._model
+            inputs = [pt.tensor(dtype=array.dtype, shape=array.shape[1:]) for array in arrays]
+            stand_ins = {v: typed_like(v, i) for v, i in zip(variables, inputs, strict=True)}
+            stand_ins |= {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+            self._function = batched(inputs, replace_vars_in_graphs(self._graphs, stand_ins))
+        with np.errstate(all="ignore"):
+            return self._function(len([*rows, *values.values()][0]), *arrays)
+
+
+def lowered(graph: Any) -> Any:
+    """Return the graph on plain tensors alone."""
+    # Asking for this rewrite before it is registered would break a later import of pymc.dims.
+    if any(hasattr(variable.type, "dims") for variable in ancestors([graph])):
+        return rewrite_graph(as_plain(graph), include=("lower_xtensor",), clone=True)
+    return graph
 
 
 def batched(inputs: list[Any], graphs: list[Any]) -> Callable[..., list[Array]]:
-    """Return a function on NumPy whose arguments and results each have a leading axis of rows."""
-    # Asking for this rewrite before it is registered would break a later import of pymc.dims.
-    if any(hasattr(variable.type, "dims") for variable in ancestors(graphs)):
-        graphs = [rewrite_graph(graph, include=("lower_xtensor",)) for graph in graphs]
+    """Return a function on NumPy of a count of rows, and of arrays with that leading axis."""
+    graphs = [lowered(graph) for graph in graphs]
     batches = [pt.tensor(dtype=each.dtype, shape=(None, *each.type.shape)) for each in inputs]
     used = set(explicit_graph_inputs(graphs))
     outputs = vectorize_graph(
@@ -101,12 +103,11 @@ def batched(inputs: list[Any], graphs: list[Any]) -> Callable[..., list[Array]]:
     mode = pytensor.compile.Mode("py", None)
     function = pytensor.function(batches, outputs, mode=mode, on_unused_input="ignore")
 
-    def evaluate(*arrays: Array) -> list[Array]:
-        results = zip(function(*arrays), graphs, strict=True)
+    def evaluate(count: int, *arrays: Array) -> list[Array]:
         # A result that depends on no input comes without the leading axis.
-        rows = (
-            v if v.ndim > graph.ndim else np.stack([v] * len(arrays[0])) for v, graph in results
-        )
-        return [np.asarray(values, dtype=float) for values in rows]
+        return [
+            np.array(np.broadcast_to(v, (count, *v.shape[v.ndim - graph.ndim :])), dtype=float)
+            for v, graph in zip(function(*arrays), graphs, strict=True)
+        ]
 
     return evaluate

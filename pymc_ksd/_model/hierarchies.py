@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.logprob.utils import replace_rvs_by_values
 from pytensor.graph import ancestors
 
+from pymc_ksd._model.coding import Coding
 from pymc_ksd._model.graphs import batched, typed_like
-from pymc_ksd._model.unconstrain import value_variable
+from pymc_ksd._model.internals import replace_rvs_by_values
 from pymc_ksd._target.layout import Layout
 from pymc_ksd._target.target import Hierarchy
 from pymc_ksd._types import Array
@@ -21,16 +21,18 @@ LOCATION_SCALE = {"normal", "studentt", "laplace", "cauchy", "logistic", "multiv
 
 
 def hierarchies(
-    model: pm.Model, transforms: Mapping[str, Any], layout: Layout
+    model: pm.Model, codings: Mapping[str, Coding], layout: Layout
 ) -> Iterator[Hierarchy]:
     runs = {v.name: run for v, run in zip(layout.variables, layout.columns, strict=True)}
     for rv in model.free_RVs:
-        plain = rv.name in runs and transforms[rv.name] is None and not hasattr(rv.type, "dims")
+        plain = (
+            rv.name in runs and codings[rv.name].transform is None and not hasattr(rv.type, "dims")
+        )
         if plain and getattr(rv.owner.op, "name", None) in LOCATION_SCALE:
             above = set(ancestors([rv.owner.inputs[-1]], blockers=model.basic_RVs))
             parents = [run for name, run in runs.items() if model[name] in above]
             if parents and rv.dtype.startswith("float"):
-                frame = _Frame(model, transforms, layout, rv)
+                frame = _Frame(model, codings, layout, rv)
                 yield Hierarchy(runs[rv.name], np.r_[*parents], frame)
 
 
@@ -38,15 +40,17 @@ class _Frame:
     """Evaluates a variable's location and scale at rows of unconstrained values."""
 
     def __init__(
-        self, model: pm.Model, transforms: Mapping[str, Any], layout: Layout, rv: Any
+        self, model: pm.Model, codings: Mapping[str, Coding], layout: Layout, rv: Any
     ) -> None:
-        self._model, self._transforms, self._layout, self._rv = model, transforms, layout, rv
+        self._model, self._codings, self._layout, self._rv = model, codings, layout, rv
         self._shape = next(v.shape for v in layout.variables if v.name == rv.name)
 
     def __call__(self, points: Array, discrete: Array) -> tuple[Array, Array]:
         rows, layout = np.hstack([points, discrete]), self._layout
         pairs = zip(layout.variables, layout.columns, strict=True)
-        mean, scale = self._function(*(rows[:, run].reshape(-1, *v.shape) for v, run in pairs))
+        mean, scale = self._function(
+            len(rows), *(rows[:, run].reshape(-1, *v.shape) for v, run in pairs)
+        )
         size = self._shape[-1] if self._rv.owner.op.ndim_supp else 1
         mean, scale = mean.reshape(len(rows), -1, size), scale.reshape(len(rows), -1, size, size)
         # What cannot be factored or inverted is NaN, so that the move is refused.
@@ -61,10 +65,10 @@ class _Frame:
         model, rv = self._model, self._rv
         inputs = {v.name: pt.tensor(dtype="float64", shape=v.shape) for v in self._layout.variables}
         values = {
-            model[name]: typed_like(value_variable(model[name], self._transforms[name]), tensor)
+            model[name]: typed_like(self._codings[name].variable, tensor)
             for name, tensor in inputs.items()
         }
-        transforms = {each: self._transforms[each.name] for each in values}
+        transforms = {each: self._codings[each.name].transform for each in values}
         values |= {observed: model.rvs_to_values[observed] for observed in model.observed_RVs}
         mean, scale = replace_rvs_by_values(
             rv.owner.inputs[-2:], rvs_to_values=values, rvs_to_transforms=transforms

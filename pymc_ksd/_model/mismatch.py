@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pymc.backends.arviz import find_constants, find_observations
 
+from pymc_ksd._model.internals import find_constants, find_observations
 from pymc_ksd._model.structure import density_inputs, is_continuous, labels_of
 from pymc_ksd._runtime.rows import by_rows
 from pymc_ksd._trace.containers import Trace, get_group
-from pymc_ksd._trace.labels import SAMPLE_DIMS, aligned, at_same_draws
+from pymc_ksd._trace.labels import SAMPLE_DIMS, aligned, ambiguous_dims
+from pymc_ksd._trace.sampler import sampler_stats
 from pymc_ksd._trace.scored import Scored
 from pymc_ksd._types import Array
 from pymc_ksd.errors import TraceMismatchError
@@ -45,14 +46,18 @@ def changed_data(trace: Trace, model: pm.Model) -> TraceMismatchError | None:
 def _same(stored: xr.DataArray, current: Array, model: pm.Model) -> bool:
     if not isinstance(current, np.ndarray | np.generic):
         return True  # sparse data, which a trace does not hold in comparable form
-    values = stored.values
-    if values.size > 1 or current.size > 1:
+    ways = [stored.values]
+    if stored.size > 1 or current.size > 1:
+        labels = labels_of(model, str(stored.name), current.shape)
+        unsure = ambiguous_dims(stored.to_dataset(name="_"), model.coords)
         try:
-            values = aligned(stored, labels_of(model, str(stored.name), current.shape)).values
+            ways = [aligned(way, labels).values for way in (stored, stored.drop_vars(unsure))]
         except TraceMismatchError:
             return False
-    return values.size == current.size and np.allclose(
-        values.ravel(), current.ravel(), rtol=1e-6, atol=0, equal_nan=True
+    return any(
+        way.size == current.size
+        and np.allclose(way.ravel(), current.ravel(), rtol=1e-6, atol=0, equal_nan=True)
+        for way in ways
     )
 
 
@@ -66,8 +71,8 @@ class StoredLogp:
     @classmethod
     def find(cls, trace: Trace, posterior: xr.Dataset, model: pm.Model) -> "StoredLogp | None":
         """Return None if the trace holds none that should equal the model's."""
-        stats = at_same_draws(get_group(trace, "sample_stats"), posterior)
-        stored = stats.get("lp", stats.get("logp"))
+        stats = sampler_stats(trace, posterior)
+        stored = next((stats[name] for name in ("lp", "logp", "model_logp") if name in stats), None)
         if (
             stored is None
             or set(stored.dims) != set(SAMPLE_DIMS)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,22 @@ import pymc as pm
 import xarray as xr
 
 from pymc_ksd._arguments import check_size
-from pymc_ksd._model.bambi import as_sampled
+from pymc_ksd._model.bambi import intercept_shifts, is_tidied
+from pymc_ksd._model.coding import Values, own_codings
+from pymc_ksd._model.graphs import OnDraws
 from pymc_ksd._model.mismatch import StoredLogp, changed_data
-from pymc_ksd._model.structure import free_labels, is_continuous, pymc_model
-from pymc_ksd._model.unconstrain import constrain, refuse
+from pymc_ksd._model.recovery import likeliest, solved_from
+from pymc_ksd._model.structure import free_labels, is_bambi, is_continuous, labels_of, pymc_model
+from pymc_ksd._model.unconstrain import refuse
 from pymc_ksd._trace.containers import Trace, get_group
-from pymc_ksd._trace.labels import SAMPLE_DIMS, Labels, aligned, at_same_draws, by_chain_and_draw
+from pymc_ksd._trace.labels import (
+    SAMPLE_DIMS,
+    Labels,
+    aligned,
+    ambiguous_dims,
+    at_same_draws,
+    by_chain_and_draw,
+)
 from pymc_ksd._types import Array
 from pymc_ksd.errors import KSDError, TraceMismatchError
 
@@ -29,20 +39,45 @@ class Reading:
     labelled: dict[str, xr.DataArray]
     values: dict[str, Array]
     unconstrained: dict[str, Array]  # what the sampler kept, under names such as `sigma_log__`
-    stored: StoredLogp | None
-    changed: TraceMismatchError | None
+    centred: tuple[str, ...]  # Bambi's intercepts, which it samples at the predictors' means
+    sources: tuple[str, ...]  # the trace's variables that were read
+    stored: StoredLogp | None = None
+    changed: TraceMismatchError | None = None
+
+    @property
+    def n_draws(self) -> int:
+        return self.posterior.sizes["chain"] * self.posterior.sizes["draw"]
 
 
 def read(trace: Trace, model: Any, check_model: bool) -> Reading:
-    backend = pymc_model(model)
-    posterior = as_sampled(by_chain_and_draw(get_group(trace, "posterior")), model)
+    backend, posterior = pymc_model(model), by_chain_and_draw(get_group(trace, "posterior"))
+    tidied = is_tidied(posterior)
+    if tidied and not is_bambi(model):
+        raise KSDError(
+            "This trace comes from Bambi, which stores an intercept other than the one that it "
+            "sampled. Pass the Bambi model itself as model=, not its PyMC model."
+        )
     stored = StoredLogp.find(trace, posterior, backend) if check_model else None
     changed = changed_data(trace, backend) if check_model else None
     # Predictions can overwrite the stored data, so log densities that match have the last word.
     if changed and stored is None:
         raise changed
     with blaming(changed):
-        return Reading(posterior, *_free_variables(trace, posterior, backend), stored, changed)
+        ways = [posterior]
+        # Labels 0, 1, 2 may be the model's 2, 0, 1 in sorted order, or may only count.
+        if numbered := ambiguous_dims(posterior, backend.coords):
+            ways.append(posterior.drop_vars(numbered))
+        readings = [_free_variables(trace, way, backend) for way in ways]
+        if is_bambi(model) and tidied is not False:
+            readings = [_as_sampled(r, model) for r in readings] + readings * (tidied is None)
+    chosen = likeliest(backend, [r.values for r in readings]) if len(readings) > 1 else 0
+    return replace(readings[chosen], stored=stored, changed=changed)
+
+
+def _as_sampled(reading: Reading, model: Any) -> Reading:
+    shifts = intercept_shifts(reading.labelled, model)
+    sampled = {name: reading.values[name] - _rows(shift) for name, shift in shifts.items()}
+    return replace(reading, values=reading.values | sampled, centred=tuple(shifts))
 
 
 @contextlib.contextmanager
@@ -56,9 +91,7 @@ def blaming(changed: TraceMismatchError | None) -> Iterator[None]:
         raise
 
 
-def _free_variables(
-    trace: Trace, posterior: xr.Dataset, model: pm.Model
-) -> tuple[dict[str, xr.DataArray], dict[str, Array], dict[str, Array]]:
+def _free_variables(trace: Trace, posterior: xr.Dataset, model: pm.Model) -> Reading:
     labels = free_labels(model)
     n_draws = posterior.sizes["chain"] * posterior.sizes["draw"]
     check_size(n_draws, sum(math.prod(label.shape) for label in labels.values()))
@@ -77,32 +110,50 @@ def _free_variables(
             f"The trace holds {list(posterior.data_vars)}, and none of the model's free variables "
             f"{missing}. Pass the model that made the trace."
         )
-    if missing:
-        raise KSDError(
-            f"The trace lacks {', '.join(missing)}, and the score needs every free variable. "
-            "Sample again without var_names, or with all free variables in it, and check that "
-            "this is the model that made the trace."
-        )
 
     labelled: dict[str, xr.DataArray] = {}
     values: dict[str, Array] = {}
-    for rv in model.free_RVs:
-        if rv.name in posterior:
-            array = posterior[rv.name]
+    sources = [*labels, *value_names.values()]
+    for name, coding in sorted(own_codings(model).items(), key=lambda item: item[0] in missing):
+        if name in posterior:
+            array = posterior[name]
+        elif name in missing:
+            source, rows = _from_deterministic(labels[name], posterior, model, values, missing)
+            array = _unflattened(rows, labels[name], posterior)
+            sources.append(source)
         else:
-            stored = unconstrained[value_names[rv.name]]
-            rows = constrain(model, rv, model.rvs_to_transforms[rv], stored, values)
-            array = _unflattened(rows, labels[rv.name], posterior)
-        labelled[rv.name] = aligned(array, labels[rv.name], SAMPLE_DIMS)
-        values[rv.name] = _rows(labelled[rv.name])
-        if not is_continuous(rv):
+            rows = coding.backward(unconstrained[value_names[name]], values)
+            array = _unflattened(rows, labels[name], posterior)
+        labelled[name] = aligned(array, labels[name], SAMPLE_DIMS)
+        values[name] = _rows(labelled[name])
+        if not is_continuous(coding.rv):
             refuse(
-                values[rv.name] != np.round(values[rv.name]),
+                values[name] != np.round(values[name]),
                 posterior,
-                f"{rv.name} is discrete, but not a whole number",
+                f"{name} is discrete, but not a whole number",
                 "Check that this is the model that was sampled.",
             )
-    return labelled, values, unconstrained
+    return Reading(posterior, labelled, values, unconstrained, (), tuple(sorted(set(sources))))
+
+
+def _from_deterministic(
+    wanted: Labels, posterior: xr.Dataset, model: pm.Model, known: Values, missing: list[str]
+) -> tuple[str, Array]:
+    """Bambi, for one, stores a group effect and drops the offset that it was made from."""
+    for variable in (v for v in model.deterministics if v.name in posterior):
+        graph = OnDraws(model, [variable])
+        array = posterior[variable.name].transpose(*SAMPLE_DIMS, ...)
+        lacking = [rv.name for rv in graph.parents if rv.name not in known]
+        if lacking == [wanted.name] and sorted(array.shape[2:]) == sorted(wanted.shape):
+            labels = labels_of(model, variable.name, wanted.shape)
+            stored = _rows(aligned(array, labels, SAMPLE_DIMS))
+            if (rows := solved_from(stored, graph, wanted.name, known)) is not None:
+                return variable.name, rows
+    raise KSDError(
+        f"The trace lacks {', '.join(name for name in missing if name not in known)}, and the "
+        "score needs every free variable. Sample again without var_names, or with all free "
+        "variables in it, and check that this is the model that made the trace."
+    )
 
 
 def _rows(array: xr.DataArray) -> Array:

@@ -1,24 +1,24 @@
 """From traces and a model to a Target, and to unconstrained draws with their scores."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 
-from pymc_ksd._arguments import MAX_MAGNITUDE
+from pymc_ksd._arguments import MAX_MAGNITUDE, as_mapping
 from pymc_ksd._chains.sample import Sample
+from pymc_ksd._model.coding import Coding, own_codings
 from pymc_ksd._model.density import Density, density_of
+from pymc_ksd._model.elements import describe
 from pymc_ksd._model.reading import Reading, blaming, read
 from pymc_ksd._model.structure import is_continuous, pymc_model
 from pymc_ksd._model.target import target_of_model
-from pymc_ksd._model.transforms import describe, valid_transform
-from pymc_ksd._model.unconstrain import constrain, refuse, unconstrain, value_variable
+from pymc_ksd._model.transforms import valid_coding
+from pymc_ksd._model.unconstrain import refuse, unconstrain
 from pymc_ksd._runtime.blas import one_blas_thread
 from pymc_ksd._runtime.progress import track
-from pymc_ksd._runtime.rows import each_row
+from pymc_ksd._runtime.rows import each_row, spaced
 from pymc_ksd._runtime.threads import runs
 from pymc_ksd._target.target import Target
 from pymc_ksd._trace.containers import Trace
@@ -33,12 +33,15 @@ class Scorer:
         self, model: Any, readings: Sequence[Reading], compile_kwargs: Mapping[str, Any] | None
     ) -> None:
         self._model = backend = pymc_model(model)
-        self._compile_kwargs = compile_kwargs or {}
-        self._own = {rv.name: backend.rvs_to_transforms[rv] for rv in backend.free_RVs}
-        self._valid = self._own | {
-            rv.name: valid_transform(rv, self._own[rv.name], [r.values[rv.name] for r in readings])
-            for rv in backend.free_RVs
-            if is_continuous(rv)
+        self._compile_kwargs = as_mapping(compile_kwargs, "compile_kwargs")
+        self._own = own_codings(backend)
+        some = {
+            name: np.concatenate([r.values[name][spaced(r.n_draws, 4000)] for r in readings])
+            for name in self._own
+        }
+        self._valid = {
+            name: valid_coding(coding, some) if is_continuous(coding.rv) else coding
+            for name, coding in self._own.items()
         }
         self._densities: dict[bool, Density] = {}
 
@@ -57,8 +60,8 @@ class Scorer:
         logp = density(spots(points), spots(integers))[0]
         return np.allclose(logp, spot_logp, rtol=64 * density.epsilon, atol=1e-6)
 
-    def _score(self, reading: Reading, transforms: Mapping[str, Any]) -> Scored:
-        target, namings, density, points, integers = self._unconstrained(reading, transforms)
+    def _score(self, reading: Reading, codings: Mapping[str, Coding]) -> Scored:
+        target, namings, density, points, integers = self._unconstrained(reading, codings)
         logp, scores = np.empty(len(points)), np.empty(points.shape)
         with one_blas_thread(spare_scipy=density.much_data):
             for batch in track(runs(len(points), density.batch_size), "Scoring draws"):
@@ -66,30 +69,28 @@ class Scorer:
         chains = reading.posterior.get_index("chain").to_numpy()
         sample = Sample.of(points, integers, logp, scores, chains)
         _require_finite(density, sample, reading.posterior)
-        return Scored(sample, target, reading.posterior, namings)
+        return Scored(sample, target, reading.posterior, namings, reading.sources)
 
     def _unconstrained(
-        self, reading: Reading, transforms: Mapping[str, Any]
+        self, reading: Reading, codings: Mapping[str, Coding]
     ) -> tuple[Target, dict[str, Naming], Density, Array, Array]:
         """The last two results are the rows of the continuous values, and of the discrete ones."""
         model, values, namings, variables = self._model, {}, {}, []
-        for rv in model.free_RVs:
-            transform = transforms[rv.name]
-            value_name = value_variable(rv, transform).name
-            stored = reading.unconstrained.get(value_name)
-            rows = unconstrain(model, rv, transform, reading.values, stored, reading.posterior)
-            values[rv.name] = rows
+        for name, coding in codings.items():
+            stored = reading.unconstrained.get(coding.variable.name)
+            rows = values[name] = unconstrain(coding, reading.values, stored, reading.posterior)
             if rows.size:
-                backward = functools.partial(_backward, model, rv, reading, rows)
-                variable, scales = describe(rv, transform, rows.shape[1:], backward)
-                namings[rv.name] = Naming(value_name, reading.labelled[rv.name], scales)
+                variable, scales = describe(coding, rows.shape[1:], reading.values)
+                if name in reading.centred:
+                    scales = np.char.replace(scales, "{}", "centred({})")
+                namings[name] = Naming(coding.variable.name, reading.labelled[name], scales)
                 variables.append(variable)
 
-        if (own := transforms is self._own) not in self._densities:
+        if (own := codings is self._own) not in self._densities:
             shapes = {name: rows.shape[1:] for name, rows in values.items()}
-            self._densities[own] = density_of(model, transforms, shapes, self._compile_kwargs)
+            self._densities[own] = density_of(model, codings, shapes, self._compile_kwargs)
         density, n_draws = self._densities[own], len(rows)
-        target = target_of_model(model, transforms, variables, density)
+        target = target_of_model(model, codings, variables, density)
         points, integers = (
             np.hstack(
                 [np.empty((n_draws, 0)), *(values[v.name].reshape(n_draws, -1) for v in kind)]
@@ -109,13 +110,6 @@ def score_traces(
 def spots(rows: Array) -> Array:
     """Choose a few draws. Their log densities tell apart models that no hash of a graph can."""
     return rows[np.linspace(0, len(rows) - 1, 16).astype(int)]
-
-
-def _backward(
-    model: pm.Model, rv: Any, reading: Reading, rows: Array, transform: Any, u: float
-) -> Array:
-    first = {name: array[:1] for name, array in reading.values.items()}
-    return constrain(model, rv, transform, np.full_like(rows[:1], u), first)[0]
 
 
 def _require_finite(density: Density, sample: Sample, posterior: xr.Dataset) -> None:

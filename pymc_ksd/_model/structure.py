@@ -28,15 +28,33 @@ def is_bambi(model: Any) -> bool:
 def pymc_model(model: Any) -> pm.Model:
     if model is None:
         raise KSDError("No model was given. Pass model=, or call this inside `with model:`.")
-    if is_bambi(model):
-        if model.backend is None:
-            model.build()
-        return model.backend.model
-    if not hasattr(model, "free_RVs"):
-        raise KSDError(f"model is a {type(model).__name__}. Pass a PyMC or Bambi model.")
+    if is_bambi(model) and model.backend is None:
+        model.build()
+    model = _held_by(model)
     if not model.free_RVs:
         raise KSDError("The model has no free variables. Pass the model that made the trace.")
     return model
+
+
+def _held_by(holder: Any) -> pm.Model:
+    """Find the nearest model among an object's attributes, as in Bambi's or pymc-marketing's."""
+    level = {"model": holder}
+    for _ in range(3):
+        found = {path: value for path, value in level.items() if isinstance(value, pm.Model)}
+        found = {path: found[path] for path in found if path.endswith(".model")} or found
+        if len(set(map(id, found.values()))) == 1:
+            return found.popitem()[1]
+        if found:
+            raise KSDError(f"model holds several PyMC models: {list(found)}. Pass one of them.")
+        level = {
+            f"{path}.{name}": value
+            for path, each in level.items()
+            for name, value in getattr(each, "__dict__", {}).items()
+        }
+    raise KSDError(
+        f"model is a {type(holder).__name__}, and holds no built PyMC model. Pass a PyMC or Bambi "
+        "model, or an object that has built one."
+    )
 
 
 def is_continuous(rv: Any) -> bool:
@@ -81,12 +99,6 @@ def density_inputs(model: pm.Model) -> list[Any]:
     """Return every graph variable that the log density is built from."""
     observations = [model.rvs_to_values[rv] for rv in model.observed_RVs]
     return list(ancestors([*model.basic_RVs, *model.potentials, *observations]))
-
-
-def trace_variables(model: pm.Model) -> list[str]:
-    """Name what a trace may hold that the free variables are read from."""
-    names = {variable.name for variable in [*model.free_RVs, *model.value_vars]}
-    return sorted(names | {name.removesuffix("_offset") for name in names})  # Bambi's effects
 
 
 def model_fingerprint(model: pm.Model) -> str:

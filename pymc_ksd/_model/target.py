@@ -8,25 +8,26 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from numpy.random import Generator
+from pytensor.graph import ancestors
 
+from pymc_ksd._model.coding import Coding
 from pymc_ksd._model.density import Density
-from pymc_ksd._model.graphs import as_plain, at_each_draw
+from pymc_ksd._model.graphs import as_plain, lowered
 from pymc_ksd._model.hierarchies import hierarchies
 from pymc_ksd._model.structure import is_continuous
-from pymc_ksd._model.transforms import name_of
 from pymc_ksd._target.layout import Layout, Variable
 from pymc_ksd._target.target import EVALUATION_ERRORS, Target
 from pymc_ksd._types import Array
 
 
 def target_of_model(
-    model: pm.Model, transforms: Mapping[str, Any], variables: Sequence[Variable], density: Density
+    model: pm.Model, codings: Mapping[str, Coding], variables: Sequence[Variable], density: Density
 ) -> Target:
     continuous = Layout(tuple(v for v in variables if is_continuous(model[v.name])))
     others = (v for v in variables if not is_continuous(model[v.name]))
     discrete = Layout(tuple(replace(v, n_categories=_n_categories(model[v.name])) for v in others))
-    prior = functools.partial(_prior, model, transforms, continuous)
-    centred = hierarchies(model, transforms, Layout(continuous.variables + discrete.variables))
+    prior = functools.partial(_prior, model, codings, continuous)
+    centred = hierarchies(model, codings, Layout(continuous.variables + discrete.variables))
     return Target(
         continuous,
         discrete,
@@ -41,15 +42,18 @@ def target_of_model(
 
 
 def _n_categories(rv: Any) -> int:
-    kind = getattr(rv.owner.op, "name", None)
+    """A wrong count would only waste moves."""
+    drawn = (v.owner for v in ancestors([lowered(rv)]) if v.owner)
+    node = next((node for node in drawn if hasattr(node.op, "ndim_supp")), rv.owner)
+    kind = getattr(node.op, "name", None)
     if kind == "categorical":
-        return int(rv.owner.inputs[-1].shape[-1].eval(mode="FAST_COMPILE"))
+        return int(node.inputs[-1].shape[-1].eval(mode="FAST_COMPILE"))
     return 2 if kind == "bernoulli" else 0
 
 
 @np.errstate(all="ignore")
 def _prior(
-    model: pm.Model, transforms: Mapping[str, Any], layout: Layout, count: int, rng: Generator
+    model: pm.Model, codings: Mapping[str, Coding], layout: Layout, count: int, rng: Generator
 ) -> Array | float:
     try:
         outputs = [as_plain(rv) for rv in model.free_RVs]
@@ -59,11 +63,11 @@ def _prior(
     values = dict(zip((rv.name for rv in model.free_RVs), prior, strict=True))
     columns = []
     for name in (variable.name for variable in layout.variables):
-        rv, array, transform = model[name], values[name], transforms[name]
-        if transform is not None:
-            steps = getattr(transform, "transform_list", [transform])
-            if name_of(steps[-1]) == "ordered":  # a prior draw ignores the order
-                array = np.sort(array)[..., :: 1 if steps[-1].ascending else -1]
-            array = at_each_draw(model, transform.forward, rv, rv, array, values)
-        columns.append(array.reshape(count, -1))
+        coded = codings[name].forward(values[name], values)
+        # A prior draw ignores any order that the transform imposes.
+        for order in (1, -1):
+            if np.isnan(coded).any() and values[name].ndim > 1:
+                again = codings[name].forward(np.sort(values[name])[..., ::order], values)
+                coded = again if np.isnan(again).sum() < np.isnan(coded).sum() else coded
+        columns.append(coded.reshape(count, -1))
     return np.hstack(columns)

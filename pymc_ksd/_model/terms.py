@@ -6,14 +6,18 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.data import MinibatchOp
-from pymc.logprob.basic import transformed_conditional_logp
-from pymc.logprob.utils import replace_rvs_by_values
-from pymc.pytensorf import find_rng_nodes
-from pytensor.graph import Constant, ancestors, clone_replace, graph_replace
+from pytensor.graph import Constant, ancestors, graph_replace
 
+from pymc_ksd._model.coding import Coding
 from pymc_ksd._model.graphs import as_plain, typed_like
-from pymc_ksd._model.structure import density_inputs
+from pymc_ksd._model.internals import (
+    find_rng_nodes,
+    io_connection_pattern,
+    replace_rvs_by_values,
+    transformed_conditional_logp,
+)
+from pymc_ksd._model.minibatch import on_all_batches
+from pymc_ksd._target.target import EVALUATION_ERRORS
 from pymc_ksd.errors import UnsupportedModelError
 
 
@@ -34,36 +38,51 @@ def _is(variable: Any, op: Any) -> bool:
 
 
 def log_density_terms(
-    model: pm.Model, variables: Mapping[str, Any], transforms: Mapping[str, Any]
+    model: pm.Model, codings: Mapping[str, Coding], shapes: Mapping[str, tuple[int, ...]]
 ) -> dict[str, Any]:
-    """Do what `Model.logp` does, with our transforms and on the full data."""
-    data = {rv.name: model.rvs_to_values[rv] for rv in model.observed_RVs}
-    named = [*model.basic_RVs, *model.potentials]
-    graphs = [*named, *data.values()]
-    batches = {
-        variable: variable.owner.inputs[variable.index]
-        for variable in density_inputs(model)
-        if variable.owner and isinstance(variable.owner.op, MinibatchOp)
-    }
-    if batches:
-        graphs = clone_replace(graphs, batches, rebuild_strict=False)
-    rvs, potentials = graphs[: len(model.basic_RVs)], graphs[len(model.basic_RVs) : len(named)]
-    values = {**variables, **dict(zip(data, graphs[len(named) :], strict=True))}
-    names = [variable.name for variable in named]
+    """Do what `Model.logp` does, with these codings' transforms and variables."""
+    free = {model[name]: coding for name, coding in codings.items()}
     mappings = dict(
-        rvs_to_values={rv: values[name] for rv, name in zip(rvs, names, strict=False)},
-        rvs_to_transforms={rv: transforms.get(name) for rv, name in zip(rvs, names, strict=False)},
+        rvs_to_values=dict(model.rvs_to_values) | {rv: free[rv].variable for rv in free},
+        rvs_to_transforms={
+            rv: free[rv].transform if rv in free else None for rv in model.basic_RVs
+        },
     )
     try:
-        terms = transformed_conditional_logp(rvs, **mappings)
-    except (NotImplementedError, RuntimeError, ValueError) as error:
+        graphs = transformed_conditional_logp(model.basic_RVs, **mappings)
+    except (NotImplementedError, RuntimeError, TypeError, ValueError) as error:
         raise UnsupportedModelError(
             f"PyMC cannot derive this model's log density: {error} Check that model.logp() works."
         ) from error
-    terms += replace_rvs_by_values(potentials, **mappings) if potentials else []
-    if random := [name for name, term in zip(names, terms, strict=True) if find_rng_nodes([term])]:
+    graphs += replace_rvs_by_values(model.potentials, **mappings) if model.potentials else []
+    rng = np.random.default_rng(0)
+    point = {
+        coding.variable: rng.uniform(0.1, 0.9, shapes[name]).astype(coding.variable.dtype)
+        for name, coding in codings.items()
+    }
+    terms = {
+        variable.name: on_all_batches(variable.name, as_plain(graph).sum(), point)
+        for variable, graph in zip([*model.basic_RVs, *model.potentials], graphs, strict=True)
+    }
+    if random := [name for name, term in terms.items() if find_rng_nodes([term])]:
         raise UnsupportedModelError(
             f"The log density of {', '.join(random)} is itself random, as with pm.Simulator, so "
             "there is no score. Use simulation-based calibration for such a model."
         )
-    return {name: as_plain(term).sum() for name, term in zip(names, terms, strict=True)}
+    if unknown := [name for name in codings if _is_placeholder(codings[name], terms[name])]:
+        raise UnsupportedModelError(
+            f"The log density of {', '.join(unknown)} is a placeholder, as BART's is, so the model "
+            "does not state its posterior. Judge such a fit by R-hat and ESS, or by simulation."
+        )
+    return terms
+
+
+def _is_placeholder(coding: Coding, term: Any) -> bool:
+    """A density that ignores its value is improper. If it can be drawn from, it is not the law."""
+    if coding.transform is not None or io_connection_pattern([coding.variable], [term])[0][0]:
+        return False
+    try:
+        pm.draw(as_plain(coding.rv), mode="FAST_COMPILE")
+    except EVALUATION_ERRORS:
+        return False
+    return True

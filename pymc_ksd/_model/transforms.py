@@ -1,22 +1,19 @@
-"""Choose for each variable a transform under which Stein's identity holds, and describe it."""
+"""Choose for each variable a transform under which Stein's identity holds."""
 
 import warnings
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.censored import CensoredRV
-from pymc.distributions.transforms import Chain, Transform, _default_transform
+from pymc.distributions.transforms import Chain, Transform
 
+from pymc_ksd._model.coding import Coding, Values, by_draw
 from pymc_ksd._model.graphs import as_plain, typed_like
-from pymc_ksd._target.layout import Variable
-from pymc_ksd._target.smoothness import point_mass_error
+from pymc_ksd._model.internals import default_transform
+from pymc_ksd._target.target import EVALUATION_ERRORS
 from pymc_ksd._types import Array
-from pymc_ksd.errors import UnsupportedModelError
 
-ELEMENTWISE = {"log": "log({})", "logodds": "logit({})", "log_exp_m1": "log(expm1({}))"}
-WALLED = {("wishart", None), ("lkjcorr", "interval")}  # distributions and transforms in PyMC 5
+PROBE_SIZES = np.geomspace(0.01, 1e6, 96)  # of unconstrained values; a bound can be anywhere
 
 
 class CutCircle(Transform):
@@ -44,97 +41,60 @@ def _wrapped(angle: Any) -> Any:
     return pt.arctan2(pt.sin(angle), pt.cos(angle))
 
 
-def name_of(transform: Any) -> str | None:
-    return None if transform is None else getattr(transform, "name", type(transform).__name__)
+@np.errstate(all="ignore")
+def valid_coding(own: Coding, draws: Values) -> Coding:
+    """Return the model's coding, or a better one where that leaves a wall or wraps around.
 
-
-def valid_transform(rv: Any, transform: Any, draws: Sequence[Array]) -> Any:
-    """Return the model's transform, or a better one where that leaves a wall or wraps around."""
-    if isinstance(rv.owner.op, CensoredRV):
-        raise point_mass_error(rv.name)
-    name = name_of(transform)
-    if name in (None, "ordered", "sumto1"):
-        with warnings.catch_warnings(action="ignore"):  # a mixture warns if it has no default
-            default = _default_transform(rv.owner.op, rv)
-        if name != "ordered":
-            transform = default or transform
-        elif not transform.positive and _keeps_order(default, rv):
-            transform = Chain([default, transform])
-    if (str(getattr(rv.owner.op, "name", "")).lower(), name_of(transform)) in WALLED:
-        raise UnsupportedModelError(
-            f"{rv.name} must be positive definite, and its transform does not ensure that. Stein's "
-            "identity fails at that wall. Use pm.LKJCholeskyCov, or PyMC 6."
-        )
-    if name_of(transform) == "circular":
-        # Only two cuts are on offer, so that the draws' chance errors do not choose it.
-        return CutCircle(np.where(np.cos(np.concatenate(draws)).mean(axis=0) < -0.2, np.pi, 0.0))
-    return transform
-
-
-def _keeps_order(transform: Any, rv: Any) -> bool:
-    """Whether it applies one rising function to every element of the last axis."""
-    if name_of(transform) != "interval":
-        return name_of(transform) in ELEMENTWISE
-    lower, upper = transform.args_fn(*rv.owner.inputs)
-    bounds = [pt.as_tensor(bound) for bound in (lower, upper) if bound is not None]
-    return lower is not None and all(bound.type.shape[-1:] in ((), (1,)) for bound in bounds)
-
-
-def describe(
-    rv: Any, transform: Any, shape: tuple[int, ...], backward: Callable[[Any, float], Array]
-) -> tuple[Variable, Array]:
-    """Say which elements these columns report, and give a template for the name of each.
-
-    `backward(transform, u)` maps a constant u to the support.
+    A better one must reach the same values within the support. Without one, moves check the draws.
     """
-    name = name_of(transform)
-    if name in ("simplex", "zerosum"):
-        variable = Variable(rv.name, shape, extensions=_extensions(rv, transform, shape))
-        template = "clr({})" if name == "simplex" else "{}"
-        return variable, np.full(variable.reported_shape, template)
-    if name == "cholesky-cov-packed":
-        diagonal = np.isin(np.arange(shape[-1]), np.arange(1, shape[-1] + 1).cumsum() - 1)
-        return Variable(rv.name, shape), np.broadcast_to(np.where(diagonal, "log({})", "{}"), shape)
-
-    steps = transform.transform_list if name == "chain" else [transform]
-    if name_of(steps[-1]) == "ordered" and len(steps) <= 2:
-        ordered = steps[-1]
-        _, inner = describe(rv, steps[0] if len(steps) == 2 else None, shape, backward)
-        scales = np.char.replace("log_gap({})", "{}", inner).astype(object)
-        first = "log({})" if ordered.positive else "{}"
-        if inner.shape == shape:
-            end = 0 if ordered.ascending else -1
-            scales[..., end] = np.char.replace(first, "{}", inner[..., end])
-            return Variable(rv.name, shape, reverse=not ordered.ascending), scales.astype(str)
-
-    if name == "interval":
-        low, nearly_low, nearly_high, high = (backward(transform, u) for u in (-80, -79, 79, 80))
-        bounded_below, bounded_above = np.isclose(low, nearly_low), np.isclose(high, nearly_high)
-        scales = np.select(
-            [bounded_below & bounded_above, high < low, np.abs(low) < 1e-30, bounded_below],
-            ["logit({})", "-log(upper - {})", "log({})", "log({} - lower)"],
-            "{}",
+    model, rv, x = own.model, own.rv, draws[own.rv.name]
+    with warnings.catch_warnings(action="ignore"):  # a mixture warns if it has no default
+        usual = default_transform(rv.owner.op, rv) or getattr(
+            rv.owner.op, "default_transform", None
         )
-        return Variable(rv.name, shape, signs=np.where(high < low, -1.0, 1.0)), scales
-    known = {None: "{}", "cut_circle": "angle({})"} | ELEMENTWISE
-    if name not in known and getattr(transform, "ndim_supp", None) == 0:
-        falls = backward(transform, 1.0) < backward(transform, 0.5)
-        scales = np.where(falls, f"-{name}({{}})", f"{name}({{}})")
-        return Variable(rv.name, shape, signs=np.where(falls, -1.0, 1.0)), scales
-    return Variable(rv.name, shape), np.full(shape, known.get(name, f"{name}({{}})"))
+    if not x.size or not np.isfinite(x).all():
+        return own
+    rows = np.linspace(0, len(x) - 1, len(PROBE_SIZES)).astype(int)
+    values = {name: array[rows] for name, array in draws.items()}
+    best = own if own.transform is usual else _without_walls(own, usual, values)
+    if best.transform is not None and _wraps(best, values):
+        # Only two cuts are on offer, so that the draws' chance errors do not choose it.
+        return Coding(model, rv, CutCircle(np.where(np.cos(x).mean(axis=0) < -0.2, np.pi, 0.0)))
+    return best
 
 
-def _extensions(rv: Any, transform: Any, shape: tuple[int, ...]) -> dict[int, Array]:
-    """Recover all K centred log-ratios of a simplex, or all K elements of a zero-sum variable."""
-    if hasattr(rv.type, "dims"):
-        dims = [transform.core_dim] if transform.name == "simplex" else transform.dims
-        axes = [rv.type.dims.index(dim) for dim in dims]
-    else:
-        axes = [axis % len(shape) for axis in getattr(transform, "zerosum_axes", [-1])]
-    extensions = {}
-    for axis in axes:
-        size = shape[axis] + 1
-        root = np.sqrt(size)
-        most, last = (0.0, -1.0) if transform.name == "simplex" else (-1 / (root + size), -1 / root)
-        extensions[axis] = np.append(np.full(size - 1, most), last)
-    return extensions
+def _without_walls(own: Coding, usual: Any, values: Values) -> Coding:
+    """The range of the distribution's `usual` transform stands for its support."""
+    support = Coding(own.model, own.rv, usual)
+    points, finite = _probes(own, values)
+    inside = support.reaches(points, values) & finite
+    if not np.isnan(points[PROBE_SIZES < 1]).any() and np.array_equal(inside, finite):
+        return own
+    for steps in ([usual], [usual, own.transform]):
+        try:
+            other = Coding(own.model, own.rv, Chain(steps)) if len(steps) > 1 else support
+            others, sound = _probes(other, values)
+            if (
+                own.reaches(others, values)[sound].all()
+                and other.reaches(points, values)[inside].all()
+                and other.reaches(values[own.rv.name], values).all()
+            ):
+                return other
+        except (*EVALUATION_ERRORS, AttributeError, TypeError):  # the two do not fit together
+            continue
+    return own
+
+
+def _probes(coding: Coding, values: Values) -> tuple[Array, Array]:
+    """Return points all over the coding's range, and mark those that did not overflow."""
+    u = coding.forward(values[coding.rv.name], values)
+    u = (np.random.default_rng(0).standard_normal(u.shape).T * PROBE_SIZES).T
+    points = coding.backward(u, values)
+    return points, ~by_draw(~np.isfinite(points))
+
+
+def _wraps(coding: Coding, values: Values) -> bool:
+    u = coding.forward(values[coding.rv.name], values)
+    u = np.random.default_rng(0).uniform(-1, 1, u.shape)
+    here, turned, opposite = (coding.backward(u + turn, values) for turn in (0, 2 * np.pi, 2))
+    return bool(np.all(np.abs(turned - here) < 1e-4) and np.all(np.abs(opposite - here) > 1))

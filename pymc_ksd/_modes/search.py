@@ -155,7 +155,7 @@ class Search:
         That tends to give too little mass, so a funnel's tall, thin neck is not taken for a mode.
         A peak that is `away` from the draws gets none of the mass that is nearer to them.
         """
-        steps = 1e-4 * self._homes[0].covariance.sd
+        steps = self._target.small_steps(top, self._homes[0].covariance.sd)
         around = self._at(np.vstack([top, top + np.diag(steps)]))
         hessian = (around.scores[0] - around.scores[1:]) / steps[:, None]
         try:

@@ -91,7 +91,8 @@ class ColumnProposal:
         """Draw afresh from a Cauchy, or step by a random reach, as the room may be far smaller."""
         count, whole = len(old), self.column >= self.n_continuous
         if self.n_categories > 1:
-            return (old + rng.integers(1, self.n_categories, count)) % self.n_categories, 0.0
+            other = (old + rng.integers(1, self.n_categories, count)) % self.n_categories
+            return np.where((old >= 0) & (old < self.n_categories), other, old), 0.0
         scale, afresh = max(CAUCHY_SCALE * self.spread, 0.5 * whole), rng.uniform(size=count) < 0.5
         fresh = self.centre + scale * rng.standard_cauchy(count)
         steps = 3 * scale * 10 ** -rng.exponential(0.4, count) * rng.standard_normal(count)

@@ -1,5 +1,6 @@
 """The compiled loop that sums the Stein kernel over tiles of pairs."""
 
+import contextlib
 import functools
 import hashlib
 import inspect
@@ -67,7 +68,14 @@ def compiled_for(kernel: kernels.Basic, one_row: bool) -> Callable[..., None]:
     return _compile(kernel.profile, kernel.parameters, isinstance(kernel, kernels.Radial), one_row)
 
 
-@numba.njit(cache=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+def _cached(function: Any) -> Any:
+    with contextlib.suppress(RuntimeError):  # numba found nowhere to write
+        function.enable_caching()
+    return function
+
+
+@_cached
+@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 def _multiply(row: Array, column: Array, products: Array, x_plus_s: Array, y_plus_t: Array) -> None:
     """Fill `products` with x·y, s·t and (x + s)·(y + t) for each pair in one tile."""
     for start in range(0, row.shape[1], DEPTH):

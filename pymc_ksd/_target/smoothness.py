@@ -51,14 +51,12 @@ def require_no_point_mass(sample: Sample, target: Target) -> None:
         change = np.abs(target.at(edges.points, edges.discrete).logp - edges.logp).reshape(2, 2)
         smooth = change < 10 * SMALLEST_JUMP + 100 * target.epsilon * np.abs(edges.logp).max()
         if not smooth.any(axis=1).all():
-            raise point_mass_error(target.continuous.owner(column).name)
-
-
-def point_mass_error(name: str) -> UnsupportedModelError:
-    return UnsupportedModelError(
-        f"{name} has a point mass at a bound, which neither a score nor a move can weigh. "
-        "Sample the variable uncensored, and clip it in a Deterministic."
-    )
+            name = target.continuous.owner(column).name
+            raise UnsupportedModelError(
+                f"{name} has a point mass, or a constraint that no transform removes, and neither "
+                "a score nor a move can weigh that. For a censored variable, sample it uncensored "
+                "and clip it in a Deterministic. Otherwise give it a transform onto its support."
+            )
 
 
 @np.errstate(all="ignore")

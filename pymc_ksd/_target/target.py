@@ -54,6 +54,12 @@ class Target:
     def has_scores(self) -> bool:
         return bool(self.continuous.variables) and not self.rough
 
+    def small_steps(self, points: Array, sd: Array) -> Array:
+        """Return steps for finite differences that rounding does not swamp."""
+        return np.clip(
+            1000 * self.epsilon * np.abs(points), max(self.epsilon ** (1 / 3), 1e-4) * sd, sd
+        )
+
     def at_values(self, values: Array) -> State:
         """Evaluate at rows that hold the continuous columns, then the discrete ones."""
         points, discrete = np.hsplit(values, [len(self.continuous.element_of)])

@@ -32,7 +32,8 @@ def thin(space: Space, n_draws: int, logp: Array | None, bends: Array | None) ->
 
 def curvature(state: State, target: Target) -> Array:
     """Return the Hessian's diagonal at each point, by finite differences of the score."""
-    steps = 1e-4 * np.where(np.ptp(state.points, axis=0) > 0, state.points.std(axis=0), 1.0)
+    sd = np.where(np.ptp(state.points, axis=0) > 0, state.points.std(axis=0), 1.0)
+    steps = target.small_steps(state.points.mean(axis=0), sd)
     columns = [
         target.at(state.points + step, state.discrete).scores[:, index] - state.scores[:, index]
         for index, step in enumerate(np.diag(steps))

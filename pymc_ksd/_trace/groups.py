@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 
 from pymc_ksd._check.report import Curves, Report
-from pymc_ksd._trace.results import FORMAT_VERSION, STAT, Results, storable
+from pymc_ksd._trace.labels import unused
+from pymc_ksd._trace.results import FORMAT_VERSION, OWN_NAMES, Results, storable
 from pymc_ksd._trace.scored import Scored
 from pymc_ksd._trace.tables import tested_labels
 from pymc_ksd._types import Array
@@ -29,23 +30,28 @@ def result_groups(
 ) -> Results:
     target, curves, unchecked = scored.target, report.curves(), report.conclusion.unchecked
     templates = {v.name: scored.namings[v.name].scales.ravel() for v in target.layout.variables}
+    taken = {*templates, *(dim for naming in scored.namings.values() for dim in naming.draws.dims)}
+    own_names = {name: unused(name, taken) for name in OWN_NAMES}
+    stat, source, quantile, measured = own_names.values()
     reported = [name for name in reported if name in templates]
     scales = {name: sorted(set(own.tolist())) for name, own in templates.items()}
     codes = np.hstack([np.searchsorted(scales[name], own) for name, own in templates.items()])
     table = np.array([*(report.elements[name] for name in ELEMENT_STATS), codes])
-    elements = scored.by_element(target.layout, table, {STAT: _text([*ELEMENT_STATS, "scale"])})
+    elements = scored.by_element(target.layout, table, {stat: _text([*ELEMENT_STATS, "scale"])})
     rows = np.transpose([report.variables[name] for name in VARIABLE_STATS])
-    by_name = {name: (STAT, row) for name, row in zip(templates, rows, strict=True)}
-    variables = xr.Dataset(by_name, {STAT: _text(VARIABLE_STATS)})
+    by_name = {name: (stat, row) for name, row in zip(templates, rows, strict=True)}
+    variables = xr.Dataset(by_name, {stat: _text(VARIABLE_STATS)})
     levels = (np.arange(curves.marginals.shape[1]) + 0.5) / curves.marginals.shape[1]
-    leading = {"ksd_source": _text(["draws", "posterior"]), "ksd_quantile": levels}
+    leading = {source: _text(["draws", "posterior"]), quantile: levels}
     marginals = scored.by_element(target.continuous, curves.marginals, leading)
-    marginals["ksd_measured"] = int(report.measured)
+    marginals[measured] = int(report.measured)
 
     @functools.cache
     def labels() -> list[str]:
         return [
-            text for name, own in templates.items() for text in tested_labels(elements[name], own)
+            text
+            for name, own in templates.items()
+            for text in tested_labels(elements[name][0], own)
         ]
 
     def label(element: int) -> str:
@@ -56,6 +62,7 @@ def result_groups(
     facts = {
         "n_draws": scored.sample.n_draws,
         "n_elements": sum(len(templates[name]) for name in checked),
+        "own_names": own_names,
         "checked": checked,
         "unchecked": unchecked,
         "discrete": [variable.name for variable in target.discrete.variables],

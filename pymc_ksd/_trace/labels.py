@@ -1,6 +1,6 @@
 """Bring a trace's arrays into the order of the model's dims and coords."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,7 +94,9 @@ def aligned(array: xr.DataArray, labels: Labels, leading: Sequence[str] = ()) ->
         found = array.get_index(theirs)
         given = labels.coords.get(ours) if ours else None
         index = pd.RangeIndex(len(found)) if given is None else pd.Index(given)
-        positions = _positions(found, index, labels.name)
+        # ArviZ numbers a dim that it was told nothing about, and those numbers label nothing.
+        unlabelled = theirs not in array.coords or (theirs in numbered and _counts(found))
+        positions = None if unlabelled else _positions(found, index, labels.name)
         if positions is not None:
             array = array.isel({theirs: positions})
         dims.append(ours or theirs)
@@ -102,22 +104,43 @@ def aligned(array: xr.DataArray, labels: Labels, leading: Sequence[str] = ()) ->
     return xr.DataArray(array.values, coords, dims, labels.name)
 
 
+def ambiguous_dims(group: xr.Dataset, coords: Mapping[str, Sequence[Any] | None]) -> list[str]:
+    """Name the dims that count from 0, where the model has the same numbers in another order."""
+    given = {dim: as_text(pd.Index(coords[dim] or ())) for dim in coords if dim in group.indexes}
+    return [
+        dim
+        for dim, wanted in given.items()
+        if _counts(found := as_text(group.get_index(dim)))
+        and set(wanted) == set(found)
+        and not wanted.equals(found)
+    ]
+
+
+def _counts(index: pd.Index) -> bool:
+    return as_text(index).equals(as_text(pd.RangeIndex(len(index))))
+
+
 def _positions(found: pd.Index, wanted: pd.Index, name: str) -> Any:
     """Return where the wanted labels stand among those found, or None to go by position."""
     if found.equals(wanted):
         return None
-    have, want, plain = (as_text(index) for index in (found, wanted, pd.RangeIndex(len(found))))
+    have, want = as_text(found), as_text(wanted)
     if have.equals(want):
         return None
     if have.is_unique and want.is_unique and want.isin(have).all():
         return have.get_indexer(want)
-    if have.equals(plain) or want.equals(plain) or not want.isin(have).any():
+    if _counts(have) or _counts(want) or not want.isin(have).any():
         return None
     raise TraceMismatchError(
         f"{name} has other labels in the trace than in the model: "
         f"{list(have.symmetric_difference(want)[:5])}. Pass the model that made the trace. "
         "If you called pm.set_data, set the fitted coords again."
     )
+
+
+def unused(name: str, taken: Container[Any]) -> str:
+    """Let a name of ours give way to the user's."""
+    return unused(f"{name}_", taken) if name in taken else name
 
 
 def as_text(index: pd.Index) -> pd.Index:

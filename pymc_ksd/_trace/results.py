@@ -14,9 +14,9 @@ from pymc_ksd._trace.containers import Trace, get_group
 from pymc_ksd._trace.labels import as_text
 from pymc_ksd.errors import KSDError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 GROUPS = ("ksd", "ksd_variables", "ksd_elements", "ksd_marginals")
-STAT = "ksd_stat"
+OWN_NAMES = ("ksd_stat", "ksd_source", "ksd_quantile", "ksd_measured")
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,14 @@ class Results:
         p_value, attrs = self.joint["p_value"].item(), self.joint.attrs
         unchecked, skipped = tuple(self.setting("unchecked")), tuple(self.setting("skipped"))
         return Conclusion(p_value, attrs["doubt"], attrs["declined"], unchecked, skipped)
+
+    @property
+    def stat(self) -> str:
+        return self.own("ksd_stat")
+
+    def own(self, name: str) -> str:
+        """Return one of `OWN_NAMES` as it is spelled here, where the user's names came first."""
+        return self.setting("own_names").get(name, name)
 
     def setting(self, name: str) -> Any:
         """Read a list or a mapping that was stored as JSON."""
@@ -77,7 +85,9 @@ def find_results(trace: Trace) -> Results | None:
         return None
     current = trace_fingerprint(trace, results.setting("trace_variables"))
     fresh = all(group.attrs["trace_fingerprint"] == current for group in results.groups.values())
-    return None if not fresh else _from_format_1(results) if min(versions) == 1 else results
+    for migrate in (_from_format_1, _from_format_2)[min(versions) - 1 :]:
+        results = migrate(results)
+    return results if fresh else None
 
 
 def _from_format_1(results: Results) -> Results:
@@ -91,6 +101,11 @@ def _from_format_1(results: Results) -> Results:
         else "untested" * bool(unchecked)
     )
     added = {"doubt": doubt, "skipped": [], "pairs": []}
+    return replace(results, joint=results.joint.assign_attrs(storable(added)))
+
+
+def _from_format_2(results: Results) -> Results:
+    added = {"own_names": {}}
     return replace(results, joint=results.joint.assign_attrs(storable(added)))
 
 

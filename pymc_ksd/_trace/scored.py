@@ -16,6 +16,10 @@ from pymc_ksd._types import Array
 CHOSEN = "source_draw"  # this coord marks draws that were chosen to make the KSD small
 
 
+def were_chosen(posterior: xr.Dataset) -> bool:
+    return CHOSEN in posterior.coords and CHOSEN not in posterior.dims
+
+
 @dataclass(frozen=True)
 class Naming:
     """How one free variable is known."""
@@ -25,13 +29,18 @@ class Naming:
     scales: Array
     """For each element, a template for its name on the scale that was tested: "log({})"."""
 
-    def label(self, values: Array, leading: Mapping[str, Any]) -> xr.DataArray:
-        """Label values as the draws are. An axis that a transform resized is numbered."""
+    def label(self, values: Array, leading: Mapping[str, Any], paired: bool) -> xr.DataArray:
+        """Label values as the draws are. An axis that a transform resized gets a dim of its own.
+
+        It is numbered, unless its entries are `paired` with the first of the draws'.
+        """
         shape, coords = values.shape[len(leading) :], dict[Any, Any](leading)
         own = [dim for dim in self.draws.dims if dim not in SAMPLE_DIMS]
         for axis, size in enumerate(shape):
             if len(shape) == len(own) and self.draws.sizes[own[axis]] == size:
                 coords[own[axis]] = self.draws[own[axis]].values
+            elif len(shape) == len(own) and paired:
+                coords[f"{self.value_name}_dim_{axis}"] = self.draws[own[axis]].values[:size]
             else:
                 coords[f"{self.value_name}_dim_{axis}"] = np.arange(size)
         return xr.DataArray(values, coords, list(coords))
@@ -43,10 +52,11 @@ class Scored:
     target: Target
     posterior: xr.Dataset
     namings: dict[str, Naming]
+    sources: tuple[str, ...]  # the trace's variables that were read
 
     @property
     def chosen(self) -> bool:
-        return CHOSEN in self.posterior.coords
+        return were_chosen(self.posterior)
 
     @property
     def sample_coords(self) -> dict[str, Any]:
@@ -64,7 +74,7 @@ class Scored:
         for variable, run in zip(layout.variables, layout.columns, strict=True):
             naming, shape = self.namings[variable.name], chains.shape[:2] + variable.shape
             arrays[naming.value_name] = naming.label(
-                chains[..., run].reshape(shape), self.sample_coords
+                chains[..., run].reshape(shape), self.sample_coords, paired=False
             )
         return xr.Dataset(arrays)
 
@@ -73,5 +83,5 @@ class Scored:
         arrays = {}
         for variable, run in zip(layout.variables, layout.elements, strict=True):
             shaped = values[..., run].reshape(values.shape[:-1] + variable.reported_shape)
-            arrays[variable.name] = self.namings[variable.name].label(shaped, leading)
+            arrays[variable.name] = self.namings[variable.name].label(shaped, leading, paired=True)
         return xr.Dataset(arrays)

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_ksd._trace.labels import as_text
-from pymc_ksd._trace.results import STAT, Results
+from pymc_ksd._trace.results import Results
 from pymc_ksd.errors import KSDError
 
 VarNames = str | Sequence[str] | None
@@ -73,7 +73,7 @@ def select_reported(
 
 def element_labels(array: xr.DataArray) -> list[str]:
     """Spell each element as ArviZ does: `theta[Choate]`."""
-    indexes = [as_text(array.get_index(dim)) for dim in array.dims if dim != STAT]
+    indexes = [as_text(array.get_index(dim)) for dim in array.dims]
     if not indexes:
         return [str(array.name)]
     return [f"{array.name}[{', '.join(labels)}]" for labels in itertools.product(*indexes)]
@@ -90,17 +90,17 @@ def element_table(results: Results, names: Sequence[str]) -> pd.DataFrame:
     labels, tested, variables, rows = [], [], [], []
     all_scales = results.setting("scales")
     for name in names:
-        array = results.elements[name].transpose(..., STAT)
-        own, scales = element_labels(array), all_scales[name]
-        codes = array.sel({STAT: "scale"}).values.ravel().astype(int)
+        array = results.elements[name].transpose(..., results.stat)
+        own, scales = element_labels(array[..., 0]), all_scales[name]
+        codes = array.sel({results.stat: "scale"}).values.ravel().astype(int)
         labels += own
-        tested += tested_labels(array, (scales[code] for code in codes))
+        tested += tested_labels(array[..., 0], (scales[code] for code in codes))
         variables += [name] * len(own)
         rows.append(array.values.reshape(len(own), -1))
-    table = pd.DataFrame(np.vstack(rows), labels, as_text(results.elements.get_index(STAT)))
+    table = pd.DataFrame(np.vstack(rows), labels, as_text(results.elements.get_index(results.stat)))
     return table.assign(variable=variables, tested=tested)
 
 
 def variable_table(results: Results, names: Sequence[str]) -> pd.DataFrame:
     rows = [results.variables[name].values for name in names]
-    return pd.DataFrame(rows, list(names), as_text(results.variables.get_index(STAT)))
+    return pd.DataFrame(rows, list(names), as_text(results.variables.get_index(results.stat)))

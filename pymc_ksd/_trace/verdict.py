@@ -121,7 +121,8 @@ def _wrong_elements(results: Results, alpha: float) -> list[str]:
     clear = [] if results.conclusion.doubt else list(rest.index[rest > alpha])
     if len(clear) > 2:
         clear = [f"{len(clear)} other variables" if rows else "each variable"]
-    rows += [(name, "nothing found") for name in clear]
+    centred = {n for n, scales in results.setting("scales").items() if "centred(" in scales[0]}
+    rows += [(f"centred({name})" if name in centred else name, "nothing found") for name in clear]
 
     chains = joint["chain"].values[joint["chain_p_value"].values <= alpha]
     elsewhere = joint["unreported_p_value"].item() <= alpha
@@ -131,7 +132,9 @@ def _wrong_elements(results: Results, alpha: float) -> list[str]:
     unsized = bool(pairs) or (jointly and table["discrete"].any())
     small = ample and not elsewhere and not unsized and _all_small(table, alpha)
     accuracy = (
-        "In means and sds alone, " if jointly and results.marginals["ksd_measured"] else ""
+        "In means and sds alone, "
+        if jointly and results.marginals[results.own("ksd_measured")]
+        else ""
     ) + _accuracy(results)
     lines = [_headline(results, small), accuracy, *_columns(rows)]
     if len(chains):

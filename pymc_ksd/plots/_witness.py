@@ -49,7 +49,8 @@ def plot_witness(
         raise KSDError("There is no element to show. Choose a continuous variable.")
     table = element_table(results, names)
     arrays = (
-        results.marginals[name].transpose(..., "ksd_source", "ksd_quantile") for name in names
+        results.marginals[name].transpose(..., *map(results.own, ("ksd_source", "ksd_quantile")))
+        for name in names
     )
     quantiles = np.vstack([array.values.reshape(-1, *array.shape[-2:]) for array in arrays])
     size = np.nan_to_num(table["mean_shift"].abs() + np.log(table["sd_ratio"]).abs())

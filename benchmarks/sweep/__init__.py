@@ -1,0 +1,1 @@
+"""Try every distribution, transform and Bambi family that is installed."""

@@ -1,0 +1,42 @@
+"""Every name that we take from outside the public interface of PyMC, PyTensor or Bambi.
+
+Any release may change one, so tests/test_internals.py holds each to what we assume of it. The only
+other such name is the `_client` of Dask's executor, in `_runtime/executors.py`.
+"""
+
+from typing import Any
+
+from pymc.backends.arviz import find_constants, find_observations
+from pymc.data import MinibatchOp
+from pymc.distributions.transforms import _default_transform as default_transform
+from pymc.logprob.basic import transformed_conditional_logp
+from pymc.logprob.utils import replace_rvs_by_values
+from pymc.pytensorf import find_rng_nodes, replace_vars_in_graphs, rewrite_pregrad
+from pytensor.graph.op import io_connection_pattern
+from pytensor.tensor.rewriting.basic import topo_constant_folding
+
+__all__ = [
+    "MinibatchOp",
+    "bambi_terms",
+    "bambi_tidy",
+    "default_transform",
+    "find_constants",
+    "find_observations",
+    "find_rng_nodes",
+    "io_connection_pattern",
+    "replace_rvs_by_values",
+    "replace_vars_in_graphs",
+    "rewrite_pregrad",
+    "topo_constant_folding",
+    "transformed_conditional_logp",
+]
+
+
+def bambi_tidy(model: Any, trace: Any) -> Any:
+    """Do to a trace what `fit` does after sampling, but keep the offsets."""
+    return model.backend._clean_results(trace, omit_offsets=False, include_response_params=False)
+
+
+def bambi_terms(model: Any) -> list[Any]:
+    parts = model.backend.distributional_components.values()
+    return [term for part in parts for term in part.component.terms.values()]
