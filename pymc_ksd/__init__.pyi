@@ -2,6 +2,7 @@ from . import arrays as arrays
 from . import kernels as kernels
 from . import testing as testing
 from .comparison import compare as compare
+from .consequences import impact as impact
 from .diagnostics import compute_ksd as compute_ksd
 from .diagnostics import compute_scores as compute_scores
 from .diagnostics import diagnose as diagnose
@@ -19,5 +20,6 @@ from .postprocess import stein_mean as stein_mean
 from .postprocess import stein_thin as stein_thin
 from .postprocess import stein_weights as stein_weights
 from .postprocess import witness as witness
+from .refining import refine as refine
 
 __version__: str

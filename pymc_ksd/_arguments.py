@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pymc_ksd._chains.sample import Sample
-from pymc_ksd._check.report import LEAST_ALPHA, MOST_ALPHA
+from pymc_ksd._check.report import LEAST_ALPHA, MOST_ALPHA, MOST_TOLERANCE
 from pymc_ksd._stein.space import Space
 from pymc_ksd._types import Array, Seed
 from pymc_ksd.errors import KSDError
@@ -113,6 +113,12 @@ def as_alpha(alpha: float) -> float:
     if not (is_number(alpha) and LEAST_ALPHA <= alpha <= MOST_ALPHA):
         raise KSDError(f"alpha is {alpha!r}. Give a chance of false alarm from 0.001 to 0.5.")
     return alpha
+
+
+def as_tolerance(tolerance: float) -> float:
+    if not (is_number(tolerance) and 0 <= tolerance <= MOST_TOLERANCE):
+        raise KSDError(f"tolerance is {tolerance!r}. Give a number from 0 to {MOST_TOLERANCE}.")
+    return tolerance
 
 
 def is_number(value: Any) -> bool:

@@ -3,34 +3,39 @@
 import logging
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from pymc_ksd import __version__
-from pymc_ksd._arguments import as_alpha, as_budget, as_kernel, as_seed
+from pymc_ksd._arguments import as_alpha, as_budget, as_kernel, as_seed, as_tolerance
 from pymc_ksd._check.case import Case
-from pymc_ksd._check.pipeline import check
 from pymc_ksd._model import structure
+from pymc_ksd._model.checking import checked_groups, identity_of
 from pymc_ksd._model.reading import read
 from pymc_ksd._model.scoring import Scorer, score_traces, spots
 from pymc_ksd._model.structure import given_or_active, model_fingerprint, pymc_model
 from pymc_ksd._runtime.executors import using
 from pymc_ksd._runtime.progress import showing_progress
 from pymc_ksd._trace.containers import Trace, as_trace, with_groups
-from pymc_ksd._trace.groups import VARIABLE_STATS, result_groups, score_groups
+from pymc_ksd._trace.groups import VARIABLE_STATS, score_groups
 from pymc_ksd._trace.labels import unused
 from pymc_ksd._trace.results import (
     FORMAT_VERSION,
     Results,
     find_results,
     require_results,
-    trace_fingerprint,
 )
-from pymc_ksd._trace.tables import VarNames, element_table, select, select_reported, variable_table
-from pymc_ksd._trace.verdict import substitution, verdict
+from pymc_ksd._trace.tables import (
+    VarNames,
+    element_table,
+    named,
+    select,
+    select_reported,
+    variable_table,
+)
+from pymc_ksd._trace.verdict import Verdict, is_problem, verdict
 from pymc_ksd._types import Seed
 from pymc_ksd.errors import KSDError, UnsupportedModelError
 from pymc_ksd.kernels import Kernel
@@ -96,7 +101,8 @@ def compute_ksd(
         enclosing ``with`` block.
     var_names : str or list of str, optional
         The variables to report. The joint verdict always covers all of them. A Deterministic
-        stands for the free variables that it depends on, and a leading ``~`` excludes a name.
+        gets its own lines in the verdict, and in the groups its free variables stand for it. A
+        leading ``~`` excludes a name.
     filter_vars : {None, "like", "regex"}
         Whether `var_names` holds whole names, substrings or regular expressions.
     kernel : Kernel, optional
@@ -115,13 +121,15 @@ def compute_ksd(
     compile_kwargs : dict, optional
         Passed to `pymc.compile`.
     executor : concurrent.futures.Executor, optional
-        Where to run the scoring and the pass over pairs. For Dask, ``client.get_executor()``.
+        Where to evaluate the model, and run the pass over pairs. For Dask,
+        ``client.get_executor()``.
 
     Returns
     -------
     InferenceData or DataTree
         The trace, with the groups ``ksd``, ``ksd_variables``, ``ksd_elements`` and
-        ``ksd_marginals``.
+        ``ksd_marginals``; and where there is an error or a cause, ``ksd_reference`` and
+        ``ksd_cause``.
 
     Raises
     ------
@@ -135,18 +143,9 @@ def compute_ksd(
     trace, model = as_trace(idata), given_or_active(model)
     kernel, seed, backend = as_kernel(kernel), as_seed(random_seed), pymc_model(model)
     search_budget = as_budget(search_budget)
-    deterministics = {
-        v.name: structure.free_inputs(backend, v.name) for v in backend.deterministics
-    }
+    deterministics = {v.name: structure.free_inputs(backend, [v]) for v in backend.deterministics}
     sources = {rv.name: [rv.name] for rv in backend.free_RVs} | deterministics
     reported, substituted = select(sources, var_names, filter_vars)
-
-    with using(executor), showing_progress(progressbar):
-        (scored,) = score_traces([trace], model, check_model, compile_kwargs)
-        case = Case.of(scored.sample, scored.target, kernel, seed, search_budget)
-        report = check(replace(case, chosen=scored.chosen))
-
-    watched = scored.sources
     settings = {
         "pymc_ksd_version": __version__,
         "kernel": repr(kernel),
@@ -154,15 +153,18 @@ def compute_ksd(
         "check_model": bool(check_model),
         "deterministics": deterministics,
         "substituted": substituted,
-        "trace_variables": watched,
-        "trace_fingerprint": trace_fingerprint(trace, watched),
-        "model_fingerprint": model_fingerprint(backend),
-        "spot_logp": spots(scored.sample.logp).tolist(),
+        "reported": reported,
+        "asked": named(list(sources), var_names, filter_vars),
     }
-    results = result_groups(scored, report, reported, settings)
-    for name in substituted:
-        _log.info(substitution(name, deterministics[name]))
-    return with_groups(trace, results.groups, extend_inferencedata)
+    with using(executor), showing_progress(progressbar):
+        reading = read(trace, model, check_model)
+        scorer = Scorer(model, [reading], compile_kwargs)
+        scored = scorer.score(reading)
+        identity = identity_of(trace, model, reading, spots(scored.sample.logp).tolist())
+        case = Case.of(scored.sample, scored.target, kernel, seed, search_budget)
+        posteriors = scorer.posteriors(reading, scored.target)
+        groups = checked_groups(trace, scored, posteriors, case, identity, settings)
+    return with_groups(trace, groups, extend_inferencedata)
 
 
 def diagnose(
@@ -170,10 +172,13 @@ def diagnose(
     *,
     model: Any = None,
     alpha: float = 0.01,
+    tolerance: float = 0.1,
+    show_diagnostics: bool = True,
+    return_diagnostics: bool = False,
     check_model: bool = True,
     progressbar: bool = True,
-) -> bool:
-    """Print a verdict on a trace's draws.
+) -> bool | tuple[bool, Verdict]:
+    """Say whether a trace's draws are right; and if not, how far off they are, and why.
 
     It calls `compute_ksd` first where results are absent, or describe other draws or another model.
 
@@ -184,21 +189,36 @@ def diagnose(
         Needed only to compute results.
     alpha : float, default 0.01
         The chance of a false alarm, from 0.001 to 0.5.
+    tolerance : float, default 0.1
+        An error is negligible if it is shown to be within this, from 0 to 0.5. Beyond the draws'
+        own Monte Carlo error, 0.1 allows a mean off by 0.1 sd, an sd by 10%, an end of the 90%
+        interval by 0.2 sd, and a correlation or a probability by 0.1.
+    show_diagnostics : bool, default True
+        Whether to print the verdict.
+    return_diagnostics : bool, default False
+        Whether to return a dict as well.
     check_model, progressbar : bool, default True
-        As for `compute_ksd`.
+        As for `compute_ksd`. There is no bar unless the verdict is shown.
 
     Returns
     -------
     bool
         True if the draws are off, or if they cannot be cleared.
+    dict
+        The ``outcome`` ("clear", "negligible", "off" or "undecided"), ``p_value``, ``text``, the
+        ``skipped`` checks and the ``causes``. Each cause, most important first, is a dict of its
+        ``variables``, ``text``, the name of its ``remedy``, and that remedy as ``advice``.
     """
-    alpha = as_alpha(alpha)
+    alpha, tolerance = as_alpha(alpha), as_tolerance(tolerance)
     trace, model = as_trace(idata), given_or_active(model)
     if model is not None and not _is_for(model, trace, find_results(trace)):
+        progressbar = progressbar and show_diagnostics
         compute_ksd(trace, model=model, check_model=check_model, progressbar=progressbar)
-    problem, text = verdict(require_results(trace), alpha)
-    print(text)
-    return problem
+    found = verdict(require_results(trace), alpha, tolerance)
+    if show_diagnostics:
+        print(found["text"])
+    problem = is_problem(found["outcome"])
+    return (problem, found) if return_diagnostics else problem
 
 
 def _is_for(model: Any, trace: Trace, results: Results | None) -> bool:
@@ -241,7 +261,11 @@ def summary(
     results = require_results(as_trace(idata))
     names, substituted = select_reported(results, var_names, filter_vars)
     for name in substituted:
-        _log.info(substitution(name, results.setting("deterministics")[name]))
+        inputs = ", ".join(results.setting("deterministics")[name])
+        _log.info(
+            f"{name} is a Deterministic, so its free variables are reported: {inputs}. Their "
+            "errors can point the other way; impact() gives its own."
+        )
     table = (element_table if kind == "elements" else variable_table)(results, names)
     joint = {name: float(results.joint.get(name, np.nan)) for name in VARIABLE_STATS}
     return pd.concat(

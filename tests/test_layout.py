@@ -13,7 +13,7 @@ ROOT = Path(pymc_ksd.__file__).parent
 LAYERS = [
     *("errors", "_types", "_runtime", "_elementary", "kernels", "_chains", "_stein", "_target"),
     *("_moves", "_modes", "_check", "_tools", "_arguments", "arrays", "_trace", "_model"),
-    *("diagnostics", "comparison", "postprocess", "testing", "plots"),
+    *("diagnostics", "comparison", "consequences", "refining", "postprocess", "testing", "plots"),
 ]
 
 

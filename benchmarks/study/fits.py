@@ -15,7 +15,7 @@ import xarray as xr
 from benchmarks.study import models
 from pymc_ksd._model.scoring import score_traces
 from pymc_ksd._trace.containers import as_trace
-from pymc_ksd._trace.verdict import stated_errors
+from pymc_ksd._trace.tables import stated_errors
 from pymc_ksd.arrays import ksd_test
 
 CACHE = Path(__file__).parents[1] / "cache"

@@ -8,7 +8,7 @@ from arviz_stats.base import array_stats
 
 from benchmarks import generator
 from benchmarks.study.common import generators
-from pymc_ksd._trace.verdict import stated_errors
+from pymc_ksd._trace.tables import stated_errors
 
 CASES = [
     f"{group}: {name}: {kind}"

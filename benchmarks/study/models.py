@@ -1,4 +1,4 @@
-"""The study's models. Seven take their data from posteriordb; the rest simulate theirs."""
+"""The study's models. Those that call `data` take it from posteriordb; the rest simulate it."""
 
 import json
 import os
@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pymc as pm
+import pytensor
+import pytensor.tensor as pt
 from scipy import special
 
 REFERENCES = {
@@ -16,17 +18,23 @@ REFERENCES = {
     "centred_schools": "eight_schools-eight_schools_noncentered",
     "gp": "gp_pois_regr-gp_regr",
 }
-MODELS = {}
+MODELS, LARGER = {}, {}
 
 
 def build(name):
     with pm.Model() as model:
-        MODELS[name](np.random.default_rng(list(name.encode())))
+        (MODELS | LARGER)[name](np.random.default_rng(list(name.encode())))
     return model
 
 
 def register(function):
     MODELS[function.__name__] = function
+    return function
+
+
+def larger(function):
+    """These serve only the studies of refine, of causes and of speed."""
+    LARGER[function.__name__] = function
     return function
 
 
@@ -162,3 +170,99 @@ def few_trials(rng):
     x = np.column_stack([np.ones(14), rng.normal(size=(14, 2))])
     y = rng.binomial(1, special.expit(x @ [0.5, 2, -1]))
     pm.Bernoulli("y", logit_p=x @ pm.Normal("beta", 0, 4, shape=3), observed=y)
+
+
+@larger
+def horseshoe(rng):
+    x = rng.normal(size=(100, 20))
+    y = rng.binomial(1, special.expit(x[:, :3] @ [2, -1.5, 1]))
+    local, z = pm.HalfStudentT("lam", 3, shape=20), pm.Normal("z", shape=20)
+    beta = pm.Deterministic("beta", pm.HalfNormal("tau", 0.3) * local * z)
+    pm.Bernoulli("y", logit_p=pm.Normal("level", 0, 2) + x @ beta, observed=y)
+
+
+@larger
+def volatility(rng):
+    y = rng.normal(0, np.exp(np.cumsum(rng.normal(0, 0.15, 300))))
+    steps = pm.Exponential("step", 10) * pm.Normal("z", shape=300)
+    path = pm.Deterministic("path", pm.Normal("start") + steps.cumsum())
+    pm.Normal("y", 0, pm.math.exp(path), observed=y)
+
+
+@larger
+def slopes(rng):
+    d, mu = data("radon_mn"), pm.Normal("mu", 0, 5, shape=2)
+    root, _, _ = pm.LKJCholeskyCov("tau", n=2, eta=2, sd_dist=pm.Exponential.dist(0.5, shape=2))
+    own = pm.Deterministic("theta", mu + pm.Normal("z", shape=(85, 2)) @ root.T)[
+        d["county_idx"] - 1
+    ]
+    mean = own[:, 0] + own[:, 1] * d["floor_measure"]
+    pm.Normal("y", mean, pm.HalfNormal("sigma", 1), observed=d["log_radon"])
+
+
+@larger
+def item_response(rng):
+    y = rng.binomial(1, special.expit(rng.normal(size=(100, 1)) - rng.normal(size=20)))
+    ability, hardness = pm.Normal("ability", shape=(100, 1)), pm.Normal("hardness", 0, 2, shape=20)
+    sharpness = pm.LogNormal("sharpness", 0, 0.4, shape=20)
+    pm.Bernoulli("y", logit_p=sharpness * (ability - hardness), observed=y)
+
+
+@larger
+def crossed(rng):
+    row, column = rng.integers(900, size=4000), rng.integers(97, size=4000)
+    y = rng.poisson(np.exp(rng.normal(0, 0.5, 900)[row] + rng.normal(0.5, 0.3, 97)[column]))
+    rows = pm.HalfNormal("row_sd") * pm.Normal("row_z", shape=900)
+    columns = pm.HalfNormal("column_sd") * pm.Normal("column_z", shape=97)
+    pm.Poisson("y", pm.math.exp(pm.Normal("level") + rows[row] + columns[column]), observed=y)
+
+
+@larger
+def smooth_trend(rng):
+    x = np.linspace(0, 10, 150)
+    kernel = pm.HalfNormal("size") ** 2 * pm.gp.cov.Matern52(1, pm.Gamma("length", 8, 4))
+    trend = pm.gp.HSGP(m=[25], c=1.5, cov_func=kernel).prior("trend", X=x[:, None])
+    pm.Normal("y", trend, pm.HalfNormal("sigma"), observed=rng.normal(np.sin(x), 0.6))
+
+
+@larger
+def mixture(rng):
+    y = rng.normal(rng.choice([-3, 0, 4], 400, p=[0.2, 0.5, 0.3]))
+    means = pm.Normal("means", [-3, 0, 3], 2, transform=pm.distributions.transforms.ordered)
+    pm.NormalMixture("y", pm.Dirichlet("w", np.ones(3)), means, pm.HalfNormal("sd", 2), observed=y)
+
+
+@larger
+def large_data(rng):
+    x = rng.normal(size=(100_000, 5))
+    mean = x @ pm.Normal("beta", shape=5)
+    pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=rng.normal(x.sum(axis=1)))
+
+
+@larger
+def smoothing(rng):
+    y = np.cumsum(rng.normal(0, 0.5, 200)) + rng.normal(size=200)
+    levels, _ = pytensor.scan(
+        lambda seen, level, gain: level + gain * (seen - level),
+        sequences=pt.as_tensor(y[:-1]),
+        outputs_info=pm.Normal("first", 0, 2),
+        non_sequences=pm.Beta("gain", 2, 2),
+    )
+    pm.Normal("y", levels, pm.HalfNormal("sigma", 2), observed=y[1:])
+
+
+@larger
+def marketing(rng):
+    """Three channels' spending fades over eight weeks, and saturates."""
+    spend = rng.gamma(2, 0.25, (157, 3))
+    lagged = np.lib.stride_tricks.sliding_window_view(spend, 8, axis=0)[..., ::-1]
+    weeks = 2 * np.pi * np.arange(150) / 52
+    seasons = np.column_stack([np.ones(150), np.sin(weeks), np.cos(weeks)])
+    y = np.tanh(lagged @ 0.5 ** np.arange(1, 9)) @ [1.5, 1, 0.5] + seasons @ [2, 0.3, 0.1]
+
+    fading = pm.Beta("fade", 1, 3, shape=(3, 1)) ** np.arange(8)
+    stock = (lagged * fading).sum(axis=-1) / fading.sum(axis=-1)
+    effects = pm.HalfNormal("beta", 2, shape=3) * pt.tanh(pm.Gamma("lam", 3, 2, shape=3) * stock)
+    pm.Deterministic("contribution", effects.mean(axis=0))
+    mean = effects.sum(axis=1) + seasons @ pm.Normal("base", 0, 2, shape=3)
+    pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=rng.normal(y, 0.15))

@@ -8,8 +8,7 @@ from scipy import stats
 import pymc_ksd as pk
 from benchmarks.study import fits, models
 from pymc_ksd._trace.results import require_results
-from pymc_ksd._trace.tables import element_table
-from pymc_ksd._trace.verdict import stated_errors
+from pymc_ksd._trace.tables import element_table, stated_errors
 
 CASES = list(models.MODELS)
 

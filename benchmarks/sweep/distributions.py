@@ -7,11 +7,17 @@ import numpy as np
 import pymc as pm
 import pymc.dims as pmd
 import pymc_extras.distributions as extras
+from scipy import stats
 
-from benchmarks.sweep.judge import judge
+from benchmarks.sweep.judge import judge, prior_draws
 
 COV, SHARES = np.eye(3) + 0.5, np.array([0.2, 0.3, 0.5])
 RING = np.ones((3, 3), dtype=int) - np.eye(3, dtype=int)
+# The packages' own draws of these do not follow their log densities, as the sweep found.
+MISDRAWN = {
+    "CAR": stats.multivariate_normal(cov=np.linalg.inv(2 * np.eye(3) - RING / 2)),
+    "BetaNegativeBinomial": stats.betanbinom(4, 3, 2),
+}
 ABSTRACT = {"Continuous", "Discrete", "Distribution", "DensityDist", "Lognormal", "Simulator"}
 # A parameter that must be given takes its value by its name, unless SPECIAL says otherwise.
 BY_NAME = {
@@ -124,8 +130,14 @@ def with_dims(name, kind, order, **changes):
     kind("x", **given, **changes, dims=("batch", *core)[::order])
 
 
-def case(build, *args, **kwargs):
-    return functools.partial(judge, functools.partial(build, *args, **kwargs))
+def by_scipy(law, rv, count):
+    shape = rv.shape.eval(mode="FAST_COMPILE")[: rv.ndim - rv.owner.op.ndim_supp]
+    return law.rvs((count, *shape), random_state=1)
+
+
+def case(build, name, *args, **kwargs):
+    exact = functools.partial(by_scipy, MISDRAWN[name]) if name in MISDRAWN else prior_draws
+    return functools.partial(judge, functools.partial(build, name, *args, **kwargs), exact)
 
 
 CASES = {

@@ -35,9 +35,9 @@ TERMS = [
     "y ~ sex + (1 + x|g)",
     "y ~ x + (sex|g) + (1|c:sex)",
     "y ~ x + (0 + c|g)",
-    "y ~ sex + hsgp(x, m=6, c=1.5)",
+    "y ~ 0 + hsgp(x, m=6, c=1.5)",
     "censored(y, status) ~ x + sex",
-    "truncated(y, -5) ~ x + sex",
+    "truncated(y, lb=-5) ~ x + sex",
     "weighted(y, positive) ~ x + sex",
 ]
 SAMPLING = dict(draws=300, tune=400, chains=2, cores=1, progressbar=False, random_seed=1)
@@ -46,20 +46,21 @@ SAMPLING = dict(draws=300, tune=400, chains=2, cores=1, progressbar=False, rando
 def table(size=120):
     rng = np.random.default_rng(0)
     x, count = rng.normal(3, 1, size), rng.binomial(6, 0.3, size)
-    y = 0.5 * x + rng.normal(size=size)
+    g = rng.choice(list("abcdef"), size)
+    y = 0.5 * x + np.isin(g, list("abc")) - 0.5 + rng.normal(0, 0.7, size)
     return pd.DataFrame(
         dict(x=x, y=y, count=count, trials=6, rest=6 - count, more=rng.integers(3, size=size))
         | dict(positive=rng.gamma(4, 0.25, size), share=rng.beta(3, 3, size), flag=1 * (y > 1.5))
         | dict(clipped=np.exp(y / 4) * (y > 0.5), angle=rng.vonmises(0, 4, size))
         | dict(sex=rng.choice(["f", "m"], size), c=rng.choice(list("uvw"), size))
-        | dict(g=rng.choice(list("abcdef"), size), status=rng.choice(["none", "right"], size))
+        | dict(g=g, status=rng.choice(["none", "right"], size))
         | dict(grade=pd.cut(y, [-np.inf, 1, 2, np.inf], labels=["low", "mid", "top"]))
     )
 
 
 def by_nuts(formula, family="gaussian", method="pymc", alias=None, **settings):
     try:
-        link = "log" if family in ("gamma", "wald") else None
+        link = {"gamma": "log", "wald": "log", "vonmises": "tan_2"}.get(family)
         model = bambi.Model(formula, table(), family=family, link=link, **settings)
         trace = model.fit(**SAMPLING, inference_method=method)
     except Exception as error:
@@ -100,7 +101,7 @@ def _without_attrs(model):
 QUIET = dict(progressbar=False, random_seed=1)
 FITS = {
     "vi": (lambda m: m.fit(inference_method="vi", n=30_000, **QUIET).sample(500), False),
-    "laplace": (lambda m: m.fit(inference_method="laplace"), True),
+    "Laplace fit": (lambda m: m.fit(inference_method="laplace"), True),
     "Pathfinder": (lambda m: pymc_extras.fit_pathfinder(model=m.backend.model, **QUIET), False),
     "nutpie.sample": (_nutpie, False),
     "a trace that lost its attributes": (_without_attrs, True),

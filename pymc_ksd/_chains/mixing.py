@@ -1,5 +1,6 @@
 """The usual ESS and R-hat (Vehtari and others 2021), so that we are never blinder than they are."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +9,15 @@ from scipy import special
 
 from pymc_ksd._chains.blocks import block_totals
 from pymc_ksd._chains.sample import Sample, centre_and_spread
+from pymc_ksd._runtime.threads import in_pieces
 from pymc_ksd._types import Array
 
 LEAST_HALF = 4  # draws in half a chain; with fewer, a chain counts as one draw
 N_BATCHES = 16  # in each half; their means resolve any ESS that is low enough to matter
 N_SUSPECTS = 8  # columns that are then ranked draw by draw, which is too slow for all
 SUSPECT_ESS = 40  # for each half chain. An R-hat of 1.05 goes with about 5
+SETTLED_RHAT = 1.03  # eight sound chains with an ESS of 400 have about 1.02
+SHAKY_SD, HEAVY_SHAPE = 0.12, 0.68  # a Cauchy's Pareto shape is 1; a lognormal seems to have 0.55
 LONG_ENOUGH = 100  # draws in a chain; the R-hat of shorter, exact ones often passes 1.05
 
 
@@ -44,6 +48,57 @@ class Mixing:
             if n_chains > 1 and 2 * half >= LONG_ENOUGH:
                 rhat[column] = np.fmax(*ratios[1:])
         return cls((1 / bulk + 1 / np.where(spread > 0, spread, bulk)) / 2, ess, rhat)
+
+
+@dataclass(frozen=True)
+class Convergence:
+    """Each column's figures, by ranks; NaN for one that is constant."""
+
+    bulk_ess: Array
+    spread_ess: Array  # of the distance from the median
+    rhat: Array
+
+    @classmethod
+    def of(cls, chains: Array) -> "Convergence":
+        """Take an array of shape (chain, draw, column)."""
+        half = chains.shape[1] // 2
+
+        def figures(run: slice) -> Array:
+            x = np.vstack([chains[:, :half, run], chains[:, -half:, run]])
+            both = np.dstack([x, np.abs(x - np.median(x, axis=(0, 1)))]).transpose(2, 0, 1)
+            ess, rhat = _ess_and_rhat(np.dstack([normal_scores(column) for column in both]))
+            return np.array([*ess.reshape(2, -1), np.fmax(*rhat.reshape(2, -1))])
+
+        return cls(*np.hstack(list(in_pieces(figures, chains.shape[2], chains[..., 0].size))))
+
+    def progress(self, ess: float) -> float:
+        """Return the share of the draws that are in hand, of those that this bulk ESS takes."""
+        excess = np.fmax(self.rhat - 1, 1e-9) / (SETTLED_RHAT - 1)
+        shares = self.bulk_ess / ess, 2 * self.spread_ess / ess, 1 / excess
+        return float(np.nan_to_num(np.fmin.reduce(shares, axis=None)))  # 0 if nothing has moved
+
+
+def standard_errors(rows: Array) -> Array:
+    """Return that of each column's mean, for draws that stand chain after chain."""
+    side = min(N_BATCHES, math.isqrt(len(rows)))
+    if side < LEAST_HALF:
+        return rows.std(axis=0) / np.sqrt(len(rows))
+    starts = np.arange(side**2) * len(rows) // side**2
+    means = np.add.reduceat(rows, starts, dtype=float) / np.diff([*starts, len(rows)])[:, None]
+    ess = np.fmin(_ess_and_rhat(means.reshape(side, side, -1))[0], side**2)
+    return means.std(axis=0, ddof=1) / np.sqrt(ess)
+
+
+def lacks_variance(rows: Array, log_sd_se: Array) -> Array:
+    """Mark the columns whose sd hangs on a few draws, in a tail that falls as a low power."""
+    lacking = log_sd_se > SHAKY_SD
+    if lacking.any():
+        some = rows[:, lacking]
+        tail = np.sort(np.abs(some - np.median(some, axis=0)), axis=0)[-2 * math.isqrt(len(rows)) :]
+        with np.errstate(all="ignore"):
+            shape = np.log(tail / tail[0]).mean(axis=0)  # Hill's (1975) estimator
+        lacking[lacking] = np.isfinite(shape) & (shape > HEAVY_SHAPE)
+    return lacking
 
 
 def normal_scores(values: Array) -> Array:
@@ -85,5 +140,8 @@ def _ess_and_rhat(series: Array) -> tuple[Array, Array]:
     correlation = 1 - (within - covariance) / total
     correlation[0] = 1
     pairs = np.minimum.accumulate(correlation[0::2] + correlation[1::2]).clip(0)
-    time = np.maximum(2 * pairs.sum(axis=0) - 1, 1 / np.log10(n_halves * length))
+    # As in Stan, the even lag of the first pair that is left out still counts.
+    first = np.minimum((pairs > 0).sum(axis=0, keepdims=True), len(pairs) - 1)
+    rest = np.take_along_axis(correlation[0::2], first, axis=0)[0].clip(0)
+    time = np.maximum(2 * pairs.sum(axis=0) - 1 + rest, 1 / np.log10(n_halves * length))
     return n_halves * length / time, np.sqrt(total / within)

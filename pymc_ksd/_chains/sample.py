@@ -65,6 +65,10 @@ class Sample:
         stuck = chain_labels[:0]
         return cls(draws, discrete, logp, scores, weights, count, chain, chain_labels, stuck)
 
+    @classmethod
+    def of_state(cls, state: State, n_chains: int) -> "Sample":
+        return cls.of(state.points, state.discrete, state.logp, state.scores, np.arange(n_chains))
+
     def distinct(self) -> "Sample":
         """Keep one copy of each draw, weighted by its repeats."""
         total, n_chains = len(self.draws), len(self.chain_labels)

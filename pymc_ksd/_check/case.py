@@ -11,11 +11,15 @@ from pymc_ksd._chains.mixing import Mixing
 from pymc_ksd._chains.sample import Sample, centre_and_spread
 from pymc_ksd._check.features import Moments
 from pymc_ksd._check.signs import Signs
+from pymc_ksd._moves.walk import Walk
 from pymc_ksd._runtime.blas import one_blas_thread
 from pymc_ksd._stein.precondition import Preconditioner
 from pymc_ksd._target.target import Target
 from pymc_ksd._types import Array
 from pymc_ksd.kernels import Kernel
+
+WALK_BUDGET = 150_000  # evaluations
+MAX_WALKED = 256  # columns without a score; the budget allows 70 sweeps of this many
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,19 @@ class Case:
     def unscored_columns(self) -> Array:
         first = self.sample.draws.shape[1] * self.target.has_scores
         return np.arange(first, self.sample.values.shape[1])
+
+    @property
+    def can_walk(self) -> bool:
+        return bool(self.target.log_density) and len(self.unscored_columns) <= MAX_WALKED
+
+    @property
+    def has_walked(self) -> bool:
+        return "walk" in vars(self)
+
+    @functools.cached_property
+    def walk(self) -> Walk:
+        """One set of walkers, which each reader takes as far as it needs."""
+        return Walk(self.sample, self.target, self.unscored_columns, self.rng, WALK_BUDGET)
 
     @functools.cached_property
     def centre_and_spread(self) -> tuple[Array, Array]:

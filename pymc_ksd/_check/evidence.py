@@ -8,6 +8,7 @@ import numpy as np
 from pymc_ksd._chains.blocks import Blocks
 from pymc_ksd._check.signs import Resampled
 from pymc_ksd._modes.mode import Mode
+from pymc_ksd._moves.jumps import Jump
 from pymc_ksd._types import Array
 
 
@@ -57,6 +58,7 @@ class Evidence:
     skipped: tuple[str, ...] = ()  # each check that applies but did not run, with the reason
     unchecked: tuple[str, ...] = ()  # variables that were tested only in part
     modes: tuple[Mode, ...] = ()
+    jump: Jump | None = None  # between the modes
     search_budget: int = 0
     necks: dict[int, float] = field(default_factory=dict)
     """For a funnel's scale, +1 if the neck is at the element's low end, and −1 at its high end."""

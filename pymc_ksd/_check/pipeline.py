@@ -14,7 +14,7 @@ from pymc_ksd._check.evidence import Evidence
 from pymc_ksd._check.families import FAMILIES
 from pymc_ksd._check.infinite_variance import unbalanced_column
 from pymc_ksd._check.report import MOST_ALPHA, USUAL_ALPHA, Report
-from pymc_ksd._check.sizes import Sizes, across_modes, largest_sizes, sizes_of
+from pymc_ksd._check.sizes import ROUGH_ESS, Sizes, across_modes, largest_sizes, sizes_of
 from pymc_ksd._runtime.blas import one_blas_thread
 from pymc_ksd._target import smoothness
 from pymc_ksd._types import Array
@@ -55,7 +55,7 @@ def check(case: Case) -> Report:
 def _report(case: Case, evidence: list[Evidence], p: PValues, wild: int | None) -> Report:
     suspicious = p.overall <= SUSPICIOUS
     trusted = p.overall > SUSPICIOUS and case.signs_hold and wild is None
-    sizes = sizes_of(case, evidence, p, walk=suspicious, trusted=trusted)
+    sizes = sizes_of(case, evidence, walk=suspicious, trusted=trusted)
     modes = tuple(mode for found in evidence for mode in found.modes)
     if np.any(p.elements <= USUAL_ALPHA) and any(mode.missed for mode in modes):
         # Draws that are wrong within their own mode are no yardstick for the others.
@@ -64,9 +64,9 @@ def _report(case: Case, evidence: list[Evidence], p: PValues, wild: int | None) 
         sizes, moved = across_modes(sizes, modes)
         p = p.blaming(moved, p.modes, case.target.layout)
     accuracy = Accuracy.of(case, evidence, sizes)
-    if trusted and case.target.log_density and looks_far(1 / accuracy.elements["stein_ess"]):
+    if trusted and case.can_walk and looks_far(1 / accuracy.elements["stein_ess"]):
         # One draw deep in a funnel can make exact ones look so, and a walk tells which it is.
-        sizes = sizes_of(case, evidence, p, walk=True, trusted=False)
+        sizes = sizes_of(case, evidence, walk=True, trusted=False)
         accuracy = Accuracy.of(case, evidence, sizes)
     errors = 1 / accuracy.elements["stein_ess"] if sizes.reached is None else sizes.error_range[0]
     conclusion = conclude(case, evidence, p.overall, errors, wild)
@@ -96,8 +96,10 @@ def _report(case: Case, evidence: list[Evidence], p: PValues, wild: int | None) 
         modes,
         p.modes if modes else np.nan,
         sum(found.search_budget for found in evidence),
-        sizes.reached is not None,
+        None if sizes.reached is None else case.walk.chains,
+        sizes.reached is not None and case.walk.progress(ROUGH_ESS) >= 1,
         curves,
+        case,
     )
 
 

@@ -1,16 +1,20 @@
 """The Report: all that a check found. Words, groups, plots and rankings only read it."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from pymc_ksd._check.case import Case
 from pymc_ksd._modes.mode import Mode
 from pymc_ksd._types import Array
 
 LEAST_ALPHA = 0.001  # twice the least p-value that the resamples can give
 USUAL_ALPHA, MOST_ALPHA = 0.01, 0.5  # the default level, and the largest that users may ask for
+USUAL_TOLERANCE, MOST_TOLERANCE = 0.1, 0.5
 CHOSEN_DRAWS = "These draws were chosen to make the KSD small, so it cannot test them."
 
+Outcome = Literal["clear", "negligible", "off", "undecided"]
 Doubt = Literal["", "chosen", "coupled", "few", "far", "untested"]
 
 
@@ -24,9 +28,12 @@ class Conclusion:
     unchecked: tuple[str, ...]  # the variables that no test covered
     skipped: tuple[str, ...]  # each check that did not run, with the reason
 
-    def outcome(self, alpha: float) -> Literal["clear", "off", "undecided"]:
+    least_tolerance: float = math.inf  # the least within which the error was shown to be
+
+    def outcome(self, alpha: float, tolerance: float = 0.0) -> Outcome:
         if self.p_value <= alpha:
-            return "off"
+            within = self.least_tolerance < tolerance and not self.doubt
+            return "negligible" if within else "off"
         return "undecided" if self.doubt else "clear"
 
 
@@ -60,5 +67,8 @@ class Report:
     modes: tuple[Mode, ...]
     modes_p_value: float
     search_budget: int
-    measured: bool  # whether walkers measured the sizes
+    reference: Array | None
+    """The walkers' draws, if they measured the sizes, in shape (chain, draw, column)."""
+    settled: bool  # whether those are ample draws from the target
     curves: Callable[[], Curves]  # computed on demand, since arrays have no plots
+    case: Case  # as it was examined, for the search for causes

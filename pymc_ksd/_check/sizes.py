@@ -11,14 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_ksd._chains.blocks import Blocks, block_totals
+from pymc_ksd._chains.mixing import lacks_variance, standard_errors
 from pymc_ksd._chains.sample import Sample, State
-from pymc_ksd._check.budget import SUSPICIOUS, PValues
 from pymc_ksd._check.case import Case
 from pymc_ksd._check.evidence import Evidence
 from pymc_ksd._check.features import Moments
 from pymc_ksd._modes.mode import Mode
-from pymc_ksd._moves.walkers import Walkers
-from pymc_ksd._runtime.progress import track
 from pymc_ksd._runtime.rows import Mapped
 from pymc_ksd._stein.precondition import Preconditioner
 from pymc_ksd._target.layout import Layout
@@ -28,11 +26,9 @@ from pymc_ksd._types import Array
 
 MIN_LINEARITY = 0.9  # −Corr(y, t); with less, first-order sizes can point the wrong way
 USABLE_LINEARITY = 0.25  # with less, their noise is over four times the draws' own
-ROUNDS = (8, 8, 16, 32, 64, 128)  # iterations; the walkers adapt between rounds
-MAX_REPEATS = 40  # of the first round, while the walkers still climb
-BUDGET = 150_000  # evaluations; no round starts that would pass it
-MAX_WALKED = 128  # columns without a score; the budget allows 16 sweeps of this many
-PRECISION = 0.04  # in sd; the verdict's figures have about two digits
+ROUGH_ESS = 400  # of the walkers; the verdict's figures have about two digits
+FINE_ESS = 2500  # enough to show that an error is within the usual tolerance
+SMALL = 0.15  # in sd, or in log sd; an error that is surely larger cannot be within it
 
 
 @dataclass(frozen=True)
@@ -104,22 +100,17 @@ def largest_sizes(elements: dict[str, Array], layout: Layout) -> dict[str, Array
     return {"mean_shift": furthest(shift), "sd_ratio": np.exp(furthest(log_ratio))}
 
 
-def sizes_of(
-    case: Case, evidence: Sequence[Evidence], p: PValues, walk: bool, trusted: bool
-) -> Sizes:
+def sizes_of(case: Case, evidence: Sequence[Evidence], walk: bool, trusted: bool) -> Sizes:
     """`walk` measures them, given a density. Draws that are `trusted` are near a perfect fit."""
-    target, columns, count = case.target, case.unscored_columns, case.target.layout.n_elements
-    if walk and len(columns) > MAX_WALKED:
-        # The others could be measured given these columns, but would inherit any error in them.
-        unscored = p.elements[target.layout.element_of[columns]]
-        if not target.has_scores or np.any(unscored <= SUSPICIOUS):
-            return Sizes.unknown(count)
-        columns = columns[:0]
-    if walk and target.log_density:
-        covariance = case.covariance if target.has_scores else None
-        walkers = Walkers(case.sample, target, columns, covariance, case.rng)
-        return _measured(case.sample, case.blocks, target, walkers)
-    if not target.has_scores:
+    count = case.target.layout.n_elements
+    if walk and case.can_walk:
+        for jump in (found.jump for found in evidence if found.jump):
+            case.walk.start_afresh(jump)
+        sizes = _measured(case, ROUGH_ESS)
+        errors = np.abs([sizes.mean_shift, np.log(sizes.sd_ratio.clip(1e-300))])
+        large = errors - 2 * np.array([sizes.mean_shift_se, sizes.log_sd_ratio_se]) > SMALL
+        return sizes if large.any() or not case.signs_hold else _measured(case, FINE_ESS)
+    if not case.target.has_scores:
         return Sizes.unknown(count)
     errors = next(found.features for found in evidence if found.features).errors(case.blocks)
     return _first_order(case.moments, errors, count, trusted)
@@ -143,42 +134,34 @@ def _first_order(moments: Moments, errors: Array, count: int, trusted: bool) -> 
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def _measured(sample: Sample, blocks: Blocks, target: Target, walkers: Walkers) -> Sizes:
+def _measured(case: Case, ess: float) -> Sizes:
     """Let copies of some draws move to the target, and see where their moments go."""
-    draws = _Estimate.of_draws(sample, blocks, target.layout)
-    previous, repeats, smooth, rng = None, 0, target.has_scores, np.random.default_rng(0)
-    for iterations in track(ROUNDS, "Measuring the error"):
-        spent, states = walkers.evaluations, walkers.advance(iterations)
-        # On the way in from far off, short rounds keep the preconditioner up to date.
-        while walkers.climbing and walkers.evaluations < BUDGET / 2 and repeats < MAX_REPEATS:
-            spent, states, repeats = walkers.evaluations, walkers.advance(ROUNDS[0]), repeats + 1
-        # Stein's identity sharpens the estimates, unless a wall lies where the draws never went.
-        if smooth and previous:
-            smooth = not find_break(
-                Sample.of(*vars(states[-1]).values(), np.zeros(1)), target, SEGMENTS_AT_ONCE, rng
-            )
-        latest = _Estimate.of_target(states, walkers.covariance if smooth else None, target)
-        truth = latest.allowing_for_drift(previous or draws)
-        shift = (draws.mean - truth.mean) / np.exp(truth.log_sd)
-        errors = np.fmax(truth.mean_se / (1 + np.abs(shift)), truth.log_sd_se)
-        settled = previous and np.all(errors[latest.varies] < PRECISION)
-        if settled or 3 * walkers.evaluations - 2 * spent > BUDGET:
-            break
-        previous = latest
+    target, walk = case.target, case.walk
+    walk.until(ess, "Measuring the error")
+    reached, hamiltonian = walk.draws, walk.walkers.hamiltonian
+    # Stein's identity sharpens the estimates, unless a wall lies where the draws never went.
+    smooth = not find_break(Sample.of_state(reached, 1), target, SEGMENTS_AT_ONCE, case.rng)
+    covariance = hamiltonian.covariance if hamiltonian and smooth else None
+    truth = _Estimate.of_target(reached, covariance, target)
+    draws = _Estimate.of_draws(case.sample, case.blocks, target.layout)
+
+    shift = (draws.mean - truth.mean) / np.exp(truth.log_sd)
     ratio = np.exp(draws.log_sd - truth.log_sd)
     variables = target.layout.variables
     # The codes of categories have no order, so their mean and sd are not for users.
     shown = np.repeat(
-        [np.nan if v.n_categories > 2 else 1 for v in variables],
+        [np.nan if v.n_categories > 2 else 1.0 for v in variables],
         [np.prod(v.reported_shape, dtype=int) for v in variables],
     )
+    elements = target.layout.report(reached.values)
+    shown[lacks_variance(elements, truth.log_sd_se)] = np.nan
     return Sizes(
         shown * shift,
         shown * ratio,
         shown * np.hypot(truth.mean_se, np.nan_to_num(draws.mean_se * ratio)),
         shown * np.hypot(truth.log_sd_se, draws.log_sd_se),
         _error_range(shift, ratio, truth.mean_se, truth.log_sd_se),
-        target.layout.report(State.stacked(states).values),
+        elements,
     )
 
 
@@ -206,21 +189,15 @@ class _Estimate:
         mean_se, log_sd_se = np.linalg.norm(errors, axis=1) * np.sqrt(blocks.inflation)
         return cls(mean, np.log(variance) / 2, mean_se, log_sd_se)
 
-    @property
-    def varies(self) -> Array:
-        return np.isfinite(self.log_sd)
-
     @classmethod
     def of_target(
-        cls, states: list[State], covariance: Preconditioner | None, target: Target
+        cls, reached: State, covariance: Preconditioner | None, target: Target
     ) -> "_Estimate":
-        """Estimate from the walkers at several moments, with Stein features as control variates."""
-        stacked, layout = State.stacked(states), target.continuous
-        y = target.layout.report(stacked.values).reshape(len(states), len(states[0].logp), -1)
+        """Estimate from the walkers' draws, with Stein features as control variates."""
+        layout, y = target.continuous, target.layout.report(reached.values)
         t, sd = np.zeros(y.shape), np.zeros(y.shape[-1])
         if covariance:
-            pulls = layout.report(covariance.times(stacked.scores))
-            t[..., : layout.n_elements] = pulls.reshape(*y.shape[:2], -1)
+            t[:, : layout.n_elements] = layout.report(covariance.times(reached.scores))
             sd[: layout.n_elements] = layout.sd(covariance)
         mean, mean_se = _controlled_mean(y, t)
         y = y - mean
@@ -228,25 +205,10 @@ class _Estimate:
         variance = np.where(variance > 0, variance, np.nan)
         return cls(mean, np.log(variance) / 2, mean_se / variance**0.5, variance_se / variance / 2)
 
-    def allowing_for_drift(self, earlier: "_Estimate") -> "_Estimate":
-        """Add to the standard errors any change since `earlier` that chance does not explain."""
-
-        def widen(se: Array, change: Array) -> Array:
-            # A round is twice as long as the last, so chance gives change² ≈ 3 se².
-            return np.sqrt(se**2 + np.fmax(change**2 - 9 * se**2, 0))
-
-        return _Estimate(
-            self.mean,
-            self.log_sd,
-            widen(self.mean_se, (self.mean - earlier.mean) / np.exp(self.log_sd)),
-            widen(self.log_sd_se, self.log_sd - earlier.log_sd),
-        )
-
 
 def _controlled_mean(values: Array, control: Array) -> tuple[Array, Array]:
     """Return the mean and its standard error, sharpened by a control whose mean is zero."""
-    centred = control - control.mean(axis=(0, 1))
-    slope = ((values - values.mean(axis=(0, 1))) * centred).sum(axis=(0, 1))
-    slope /= (centred**2).sum(axis=(0, 1)).clip(1e-300)
-    by_walker = (values - slope * control).mean(axis=0)
-    return by_walker.mean(axis=0), by_walker.std(axis=0, ddof=1) / np.sqrt(len(by_walker))
+    centred = control - control.mean(axis=0)
+    slope = ((values - values.mean(axis=0)) * centred).sum(axis=0)
+    controlled = values - slope / (centred**2).sum(axis=0).clip(1e-300) * control
+    return controlled.mean(axis=0), standard_errors(controlled)

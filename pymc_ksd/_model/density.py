@@ -20,7 +20,7 @@ from pytensor.link.numba import NumbaLinker
 
 from pymc_ksd._model.coding import Coding
 from pymc_ksd._model.graphs import as_plain, is_large, typed_like, with_large_data_shared
-from pymc_ksd._model.internals import rewrite_pregrad
+from pymc_ksd._model.internals import UNCHECKED_INDEXING, rewrite_pregrad
 from pymc_ksd._model.structure import fingerprint, is_continuous
 from pymc_ksd._model.terms import log_density_terms, with_stable_logits
 from pymc_ksd._runtime.blas import one_blas_thread
@@ -65,23 +65,27 @@ class Density:
         except (NotImplementedError, NullTypeGradError):
             score, self.no_gradient = pt.zeros_like(self._inputs[0]), self._lacking_gradient()
         outputs = self._on_flat_inputs([logp, score])
-        if isinstance(get_mode(compile_kwargs.get("mode")).linker, NumbaLinker):
+        if isinstance((mode := get_mode(compile_kwargs.get("mode"))).linker, NumbaLinker):
             outputs = with_large_data_shared(outputs)
+            if discrete:  # a move may try any index, and this rewrite drops the check of bounds
+                compile_kwargs = {**compile_kwargs, "mode": mode.excluding(UNCHECKED_INDEXING)}
         with model:  # pm.compile reads check_bounds from the context
             self._function = pm.compile(
                 self._inputs, outputs, **{"on_unused_input": "ignore", **compile_kwargs}
             )
         self._function.trust_input = True
         self._spread: Map | None = None
+        self.n_evaluations = 0
         self.much_data = any(map(is_large, ancestors(outputs)))
 
     def on_current_executor(self) -> "Density":
         density = copy.copy(self)
-        density._spread = on_executor(self._evaluate)
+        density._spread, density.n_evaluations = on_executor(self._evaluate), 0
         return density
 
     def __call__(self, points: Array, discrete: Array) -> tuple[Array, Array]:
         """Return log densities and scores; NaN where the model cannot be evaluated."""
+        self.n_evaluations += len(points)
         if self._spread is None or len(points) <= POINTS_PER_TASK:
             return self._evaluate((points, discrete))
         cuts = range(POINTS_PER_TASK, len(points), POINTS_PER_TASK)

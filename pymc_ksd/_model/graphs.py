@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph import FunctionGraph, ancestors, graph_replace, rewrite_graph, vectorize_graph
 from pytensor.graph.traversal import explicit_graph_inputs
+from pytensor.tensor.random.type import RandomType
 
 from pymc_ksd._model.internals import replace_vars_in_graphs, topo_constant_folding
 from pymc_ksd._types import Array
@@ -68,6 +69,7 @@ class OnDraws:
         self._graphs = [as_plain(graph) for graph in graphs]
         found = set(ancestors(self._graphs, blockers=model.basic_RVs))
         self.parents = [rv for rv in model.free_RVs if rv in found]
+        self.is_random = any(isinstance(variable.type, RandomType) for variable in found)
         self._function: Callable[..., list[Array]] | None = None
 
     def __call__(self, values: Mapping[str, Array], *rows: Array) -> list[Array]:

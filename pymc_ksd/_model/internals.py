@@ -16,6 +16,7 @@ from pytensor.graph.op import io_connection_pattern
 from pytensor.tensor.rewriting.basic import topo_constant_folding
 
 __all__ = [
+    "UNCHECKED_INDEXING",
     "MinibatchOp",
     "bambi_terms",
     "bambi_tidy",
@@ -30,6 +31,8 @@ __all__ = [
     "topo_constant_folding",
     "transformed_conditional_logp",
 ]
+
+UNCHECKED_INDEXING = "fuse_indexed_into_elemwise"  # a rewrite of PyTensor 3
 
 
 def bambi_tidy(model: Any, trace: Any) -> Any:

@@ -16,10 +16,12 @@ def on_all_batches(name: str, term: Any, point: Mapping[Any, Any]) -> Any:
     if not _minibatches(term):
         return term
     in_order, shuffled = (_averaged(term, shuffle) for shuffle in (False, True))
-    values = [
+    first, second = [
         g.eval(point, mode="FAST_COMPILE", on_unused_input="ignore") for g in (in_order, shuffled)
     ]
-    if not np.isclose(*values, rtol=1e-4 if term.dtype == "float32" else 1e-9, equal_nan=True):
+    if not np.isclose(
+        first, second, rtol=1e-4 if term.dtype == "float32" else 1e-9, equal_nan=True
+    ):
         raise UnsupportedModelError(
             f"The log density of {name} is not a sum over the rows of one Minibatch, so the full "
             "data have no posterior that matches it. Pass a model that holds the full data."

@@ -12,7 +12,7 @@ from pymc_ksd._model.internals import find_constants, find_observations
 from pymc_ksd._model.structure import density_inputs, is_continuous, labels_of
 from pymc_ksd._runtime.rows import by_rows
 from pymc_ksd._trace.containers import Trace, get_group
-from pymc_ksd._trace.labels import SAMPLE_DIMS, aligned, ambiguous_dims
+from pymc_ksd._trace.labels import SAMPLE_DIMS, aligned, ambiguous_dims, labelled
 from pymc_ksd._trace.sampler import sampler_stats
 from pymc_ksd._trace.scored import Scored
 from pymc_ksd._types import Array
@@ -24,14 +24,30 @@ OTHER_STEPS = {"accept", "accepted", "nstep_in", "scaling", "p_jump", "variable_
 MAX_SUBSETS = 512  # every split of nine variables between two steps
 
 
+def _data(model: pm.Model) -> dict[str, dict[str, Array]]:
+    with warnings.catch_warnings(action="ignore"):  # about symbolic observations, which we skip
+        return {"observed_data": find_observations(model), "constant_data": find_constants(model)}
+
+
+def data_groups(model: pm.Model) -> dict[str, xr.Dataset]:
+    return {
+        group: xr.Dataset(
+            {
+                name: labelled(values, labels_of(model, name, values.shape), ())
+                for name, values in arrays.items()
+                if isinstance(values, np.ndarray | np.generic) and name not in model.coords
+            }
+        )
+        for group, arrays in _data(model).items()
+    }
+
+
 def changed_data(trace: Trace, model: pm.Model) -> TraceMismatchError | None:
     """Return an error if data that the log density uses differ from those in the trace."""
     used = {variable.name for variable in density_inputs(model)}
-    with warnings.catch_warnings(action="ignore"):  # about symbolic observations, which we skip
-        data = {"observed_data": find_observations(model), "constant_data": find_constants(model)}
     changed = [
         name
-        for group, arrays in data.items()
+        for group, arrays in _data(model).items()
         for name, stored in get_group(trace, group).data_vars.items()
         if name in used and name in arrays and not _same(stored, arrays[name], model)
     ]

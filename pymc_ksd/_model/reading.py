@@ -48,6 +48,21 @@ class Reading:
     def n_draws(self) -> int:
         return self.posterior.sizes["chain"] * self.posterior.sizes["draw"]
 
+    def head(self, count: int) -> "Reading":
+        """Keep the first draws of the first chain."""
+        first = {
+            "chain": slice(1),
+            "draw": slice(count := min(count, self.posterior.sizes["draw"])),
+        }
+        return replace(
+            self,
+            posterior=self.posterior.isel(first),
+            labelled={name: array.isel(first) for name, array in self.labelled.items()},
+            values={name: rows[:count] for name, rows in self.values.items()},
+            unconstrained={name: rows[:count] for name, rows in self.unconstrained.items()},
+            stored=self.stored and replace(self.stored, values=self.stored.values[:count]),
+        )
+
 
 def read(trace: Trace, model: Any, check_model: bool) -> Reading:
     backend, posterior = pymc_model(model), by_chain_and_draw(get_group(trace, "posterior"))

@@ -11,6 +11,7 @@ from pymc_ksd._chains.sample import Sample
 from pymc_ksd._model.coding import Coding, own_codings
 from pymc_ksd._model.density import Density, density_of
 from pymc_ksd._model.elements import describe
+from pymc_ksd._model.posteriors import Posteriors
 from pymc_ksd._model.reading import Reading, blaming, read
 from pymc_ksd._model.structure import is_continuous, pymc_model
 from pymc_ksd._model.target import target_of_model
@@ -18,12 +19,14 @@ from pymc_ksd._model.transforms import valid_coding
 from pymc_ksd._model.unconstrain import refuse, unconstrain
 from pymc_ksd._runtime.blas import one_blas_thread
 from pymc_ksd._runtime.progress import track
-from pymc_ksd._runtime.rows import each_row, spaced
+from pymc_ksd._runtime.rows import Rows, each_row, spaced
 from pymc_ksd._runtime.threads import runs
 from pymc_ksd._target.target import Target
 from pymc_ksd._trace.containers import Trace
 from pymc_ksd._trace.scored import Naming, Scored
 from pymc_ksd._types import Array
+
+N_SPOTS = 16
 
 
 class Scorer:
@@ -32,7 +35,7 @@ class Scorer:
     def __init__(
         self, model: Any, readings: Sequence[Reading], compile_kwargs: Mapping[str, Any] | None
     ) -> None:
-        self._model = backend = pymc_model(model)
+        self._given, self._model = model, (backend := pymc_model(model))
         self._compile_kwargs = as_mapping(compile_kwargs, "compile_kwargs")
         self._own = own_codings(backend)
         some = {
@@ -50,15 +53,38 @@ class Scorer:
             scored = self._score(reading, self._valid)
             if reading.stored is not None:
                 # The sampler recorded its log density under the model's own transforms.
-                same = self._valid == self._own
+                same = self.keeps_transforms
                 reading.stored.require_match(scored if same else self._score(reading, self._own))
         return scored
+
+    def unscored(self, reading: Reading) -> Scored:
+        """Score only the few draws that it takes to notice another model. The scores are zero."""
+        if reading.stored is not None:
+            self.score(reading.head(N_SPOTS))
+        target, namings, _, points, integers = self._unconstrained(reading, self._valid)
+        chains, unknown = (
+            reading.posterior.get_index("chain").to_numpy(),
+            np.full(len(points), np.nan),
+        )
+        sample = Sample.of(points, integers, unknown, points, chains).without_scores()
+        return Scored(sample, target, reading.posterior, namings, reading.sources)
+
+    def posteriors(self, reading: Reading, target: Target) -> Posteriors:
+        return Posteriors(self._given, self._valid, target.layout, reading)
+
+    @property
+    def n_evaluations(self) -> int:
+        return sum(density.n_evaluations for density in self._densities.values())
+
+    @property
+    def keeps_transforms(self) -> bool:
+        return self._valid == self._own
 
     def gives(self, reading: Reading, spot_logp: Sequence[float]) -> bool:
         """Whether the log density at the `spots` is as given, at the cost of those draws alone."""
         *_, density, points, integers = self._unconstrained(reading, self._valid)
         logp = density(spots(points), spots(integers))[0]
-        return np.allclose(logp, spot_logp, rtol=64 * density.epsilon, atol=1e-6)
+        return np.allclose(logp, spot_logp, 64 * density.epsilon, 1e-6, equal_nan=True)
 
     def _score(self, reading: Reading, codings: Mapping[str, Coding]) -> Scored:
         target, namings, density, points, integers = self._unconstrained(reading, codings)
@@ -107,9 +133,9 @@ def score_traces(
     return list(map(Scorer(model, readings, compile_kwargs).score, readings))
 
 
-def spots(rows: Array) -> Array:
+def spots(rows: Rows) -> Array:
     """Choose a few draws. Their log densities tell apart models that no hash of a graph can."""
-    return rows[np.linspace(0, len(rows) - 1, 16).astype(int)]
+    return rows[np.linspace(0, len(rows) - 1, N_SPOTS).astype(int)]
 
 
 def _require_finite(density: Density, sample: Sample, posterior: xr.Dataset) -> None:

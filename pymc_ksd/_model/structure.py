@@ -81,9 +81,9 @@ def labels_of(model: pm.Model, name: str, shape: tuple[int, ...]) -> Labels:
     return Labels(name, tuple(map(int, shape)), tuple(usable), model.coords)
 
 
-def free_inputs(model: pm.Model, name: str) -> list[str]:
-    """Name the free variables that a Deterministic is computed from."""
-    found = set(ancestors([model[name]], blockers=model.basic_RVs))
+def free_inputs(model: pm.Model, graphs: Iterable[Any]) -> list[str]:
+    """Name the free variables that these are computed from."""
+    found = set(ancestors(graphs, blockers=model.basic_RVs))
     return [rv.name for rv in model.free_RVs if rv in found]
 
 

@@ -14,7 +14,7 @@ from pymc_ksd._model.coding import Coding
 from pymc_ksd._model.density import Density
 from pymc_ksd._model.graphs import as_plain, lowered
 from pymc_ksd._model.hierarchies import hierarchies
-from pymc_ksd._model.structure import is_continuous
+from pymc_ksd._model.structure import free_inputs, is_continuous
 from pymc_ksd._target.layout import Layout, Variable
 from pymc_ksd._target.target import EVALUATION_ERRORS, Target
 from pymc_ksd._types import Array
@@ -36,6 +36,7 @@ def target_of_model(
         prior=prior,
         terms=density.terms,
         hierarchies=tuple(centred),
+        parents={rv.name: free_inputs(model, rv.owner.inputs) for rv in model.free_RVs},
         rough=density.no_gradient,
         much_data=density.much_data,
     )

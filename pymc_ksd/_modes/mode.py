@@ -9,6 +9,7 @@ import scipy  # loads each submodule on first use
 from pymc_ksd._chains.sample import Sample
 from pymc_ksd._modes.clusters import Cluster
 from pymc_ksd._modes.search import Peak, Search
+from pymc_ksd._moves.jumps import Jump
 from pymc_ksd._runtime.rows import each_row
 from pymc_ksd._target.layout import Layout
 from pymc_ksd._types import Array
@@ -84,3 +85,20 @@ def _is_permutation(location: Array, first: Array, sd: Array) -> bool:
     mismatch = np.abs(location - first[:, None]) > 2 * sd[:, None]
     paired = not mismatch[scipy.optimize.linear_sum_assignment(mismatch)].any()
     return paired and bool(mismatch.diagonal().any())
+
+
+def jump_among(homes: list[Cluster], peaks: list[Peak], modes: tuple[Mode, ...]) -> Jump | None:
+    """Join the modes that the draws reached, and those they missed that are no relabelling."""
+    gaussians: list[tuple[Array, Array]] = []
+    for ellipsoid in (home.ellipsoid for home in homes):
+        # Two clusters of misplaced draws can point to one mode.
+        if all(ellipsoid.squared_radius(centre[None]) > 1 for centre, _ in gaussians):
+            root = ellipsoid.covariance.colour(np.eye(len(ellipsoid.centre)))
+            gaussians.append((ellipsoid.centre, root.T @ root))
+    for peak, mode in zip(peaks, modes[len(homes) :], strict=True):
+        if not mode.relabelling:
+            gaussians.append((peak.point, np.linalg.inv(peak.root @ peak.root.T)))
+    if len(gaussians) < 2:
+        return None
+    centres, covariances = map(np.array, zip(*gaussians, strict=True))
+    return Jump.among(centres, covariances * (1 + 1e-9 * np.eye(centres.shape[1])))

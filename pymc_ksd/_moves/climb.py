@@ -54,13 +54,12 @@ class Contraction:
     summit: Array
     columns: Array
 
-    @classmethod
-    def fit(cls, summit: Array, states: list[State]) -> "Contraction | None":
-        """Find columns in which independent chains lie further out than Stein's identity allows."""
+    @staticmethod
+    def far_columns(summit: Array, states: list[State]) -> Array:
+        """Mark columns in which independent chains lie further out than Stein's identity allows."""
         virial = np.mean([(state.points - summit) * state.scores + 1 for state in states], axis=0)
-        z = virial.mean(axis=0) / virial.std(axis=0) * np.sqrt(len(virial))
-        columns = np.flatnonzero(z < scipy.special.ndtri(0.002 / len(z)))
-        return cls(summit, columns) if len(columns) else None
+        t = virial.mean(axis=0) / virial.std(axis=0, ddof=1) * np.sqrt(len(virial))
+        return t < scipy.special.stdtrit(len(virial) - 1, 0.002 / len(t))
 
     def __call__(self, state: State, rng: np.random.Generator) -> tuple[Array, Array | float]:
         values, columns, shape = state.values, self.columns, (len(state.logp), 1)

@@ -1,137 +1,142 @@
-"""Short walks that carry copies of the draws towards the target."""
+"""Chains that start at some of the draws, and tune their moves together as they go."""
 
 import numpy as np
 
-from pymc_ksd._chains.sample import Sample, State
+from pymc_ksd._chains.sample import Sample, State, centre_and_spread
 from pymc_ksd._moves.climb import Contraction, climb
 from pymc_ksd._moves.columns import Guide, proposal_kind
 from pymc_ksd._moves.funnels import Slide, find_funnels
+from pymc_ksd._moves.hamiltonian import Hamiltonian
+from pymc_ksd._moves.jumps import Jump
 from pymc_ksd._moves.metropolis import Proposal, move
 from pymc_ksd._runtime.rows import spaced
-from pymc_ksd._stein.precondition import Preconditioner
+from pymc_ksd._stein.precondition import MAX_DENSE, Preconditioner
 from pymc_ksd._target.target import Target
 from pymc_ksd._types import Array
 
-N_WALKERS = 64  # their spread gives standard errors, to within a tenth
-SNAPSHOTS = 16  # kept from each round; more would be nearly copies
-MAX_LEAPS = 32  # bounds the cost of an iteration where the step must be small
-ACCEPTANCE = 0.85  # a little above NUTS's usual 0.8, since all walkers share one step
+N_WALKERS = 8  # enough to outvote a straggler; each must pay for its own way in
+N_GUIDING = 2000  # the most points that a round's tuning reads
+ACCEPTANCE = 0.8
 EAGERNESS = 0.75  # a fair flag that flipped at every step would never forget its start
-N_CONTRACTIONS = 4  # in an iteration; together they cost less than its Hamiltonian move
-STEPS_TO_SUMMIT = 200  # a rough summit serves, and this is a fifth of the first round's cost
-DIVERGENCE = 1000.0  # an error in energy, as in Stan and PyMC
+N_REPEATS = 3  # of a slide or a contraction; together they cost less than a Hamiltonian move
+STEPS_TO_SUMMIT = 60  # a rough summit serves
+FAR_OUT = 10.0  # in sd, judged by the bulk; only a heavy tail reaches there
+
+
+def points_for_a_fit(n_columns: int) -> int:
+    """Return how many scored points a preconditioner needs."""
+    return max(2 * n_columns + 2, 48) if n_columns <= MAX_DENSE else MAX_DENSE
 
 
 class Walkers:
-    """Independent chains that share their tuning.
-
-    Where there are scores they make Hamiltonian moves (Neal 2011). They also slide along funnels
-    and contract out of far tails, where those fail. The given `columns` move one at a time.
+    """Where there are scores they make Hamiltonian moves. They also slide along funnels, contract
+    out of far tails and jump between modes, where those fail. The `columns` move one at a time.
     """
 
+    @np.errstate(all="ignore")
     def __init__(
-        self,
-        sample: Sample,
-        target: Target,
-        columns: Array,
-        covariance: Preconditioner | None,
-        rng: np.random.Generator,
+        self, sample: Sample, target: Target, columns: Array, rng: np.random.Generator
     ) -> None:
-        self.covariance = covariance
-        self.evaluations = 0
-        self.climbing = False
         self._target, self._rng = target, rng
-        self._state = sample[rng.choice(len(sample.draws), N_WALKERS, p=sample.weights)]
-        guide = Guide.of(sample.values[spaced(len(sample.draws), SNAPSHOTS * N_WALKERS)])
-        kinds = {
-            column: proposal_kind(column, self._state, guide, target, rng) for column in columns
-        }
+        self.jump: Jump | None = None
+        rows = spaced(len(sample.draws), max(N_GUIDING * bool(len(columns)), 64))
+        given = sample[rows]
+        self.state = given[
+            rng.choice(np.flatnonzero(given.logp >= np.median(given.logp)), N_WALKERS)
+        ]
+
+        guide, trial = Guide.of(given.values), given[rng.choice(len(rows), 64)]
+        kinds = {column: proposal_kind(column, trial, guide, target, rng) for column in columns}
+        self.frozen = [column for column, kind in kinds.items() if not kind]
         self._kinds = {column: kind for column, kind in kinds.items() if kind}
         self._proposals: list[Proposal] = [k.fit(c, guide, target) for c, k in self._kinds.items()]
-        if covariance:
-            best = sample[np.array([sample.logp.argmax()])]
-            with np.errstate(all="ignore"):
-                top = climb(
-                    lambda x: target.at(x, best.discrete),
-                    best.points[0],
-                    covariance,
-                    STEPS_TO_SUMMIT,
-                )
-            self._summit = top.points[0]
-        self._step = max(sample.draws.shape[1], 1) ** -0.25
-        self._duration = np.pi / 2  # takes a standard Gaussian to an independent point
 
-    @np.errstate(all="ignore")
-    def advance(self, iterations: int) -> list[State]:
-        """Walk on and adapt. Return the walkers at evenly spaced moments."""
-        before = np.median(self._state.logp)
-        snapshots, heights, accepted = [], np.zeros(N_WALKERS), np.zeros(N_WALKERS)
-        for iteration in range(iterations):
-            chance = self._transition(self.covariance) if self.covariance else np.ones(N_WALKERS)
-            self._step *= np.exp((chance.mean() - ACCEPTANCE) * min(16 / iterations, 3))
-            for proposal in self._proposals:
-                moved = move(proposal, self._state, self._target, self._rng)
-                self._state = moved.where(
-                    self._rng.uniform(size=N_WALKERS) < EAGERNESS, self._state
-                )
-                self.evaluations += N_WALKERS
-            heights, accepted = heights + self._state.logp, accepted + chance
-            if (iteration + 1) % max(iterations // SNAPSHOTS, 1) == 0:
-                snapshots.append(self._state)
-        kept = self._replace_stragglers(heights / iterations, accepted)
-        self.climbing = bool(np.median(self._state.logp) - before > 1 + self._state.logp.std() / 2)
-        snapshots = [snapshot[kept] for snapshot in snapshots]
-        self._adapt(snapshots[len(snapshots) // 2 :])
-        return snapshots
+        self.hamiltonian: Hamiltonian | None = None
+        if target.has_scores:
+            n_columns = sample.draws.shape[1]
+            some = sample[spaced(len(sample.draws), 4 * points_for_a_fit(n_columns))]
+            covariance = Preconditioner.fit(some.points, some.scores)
+            self.hamiltonian, self._step = Hamiltonian(covariance, None, 1.0), n_columns**-0.25
+            best = given[np.array([given.logp.argmax()])]
+            self._summit = climb(
+                lambda x: target.at(x, best.discrete), best.points[0], covariance, STEPS_TO_SUMMIT
+            ).points[0]
+        self._n_moves = 0  # since they last climbed; the step's tuning fades with it
 
-    def _adapt(self, snapshots: list[State]) -> None:
-        target, late = self._target, State.stacked(snapshots)
-        if self._kinds:
-            guide = Guide.of(late.values)
-            self._proposals = [kind.fit(c, guide, target) for c, kind in self._kinds.items()]
-        if self.covariance:
-            self.covariance = Preconditioner.fit(late.points, late.scores)
-            funnels = find_funnels(late.points, late.scores, target.continuous.possible_scales())
-            slides = (Slide.fit(funnel, late, target) for funnel in funnels)
-            self._proposals[len(self._kinds) :] = [slide for slide in slides if slide]
-            if contraction := Contraction.fit(self._summit, snapshots):
-                self._proposals += [contraction] * N_CONTRACTIONS
-                self.climbing = True
-            widest = late.points.std(axis=0) / self.covariance.sd
-            self._duration = np.pi / 2 * max(widest.max(), 1.0)
+    def spread_over(self, jump: Jump) -> None:
+        """Put a walker in each mode. One that jumps cannot reach then shows as a stuck walker."""
+        modes = np.arange(N_WALKERS) % len(jump.centres)
+        z = self._rng.normal(size=self.state.points.shape)
+        placed = self._target.at(jump.placed(z, modes), self.state.discrete)
+        sound = np.isfinite(placed.logp) & np.isfinite(placed.scores).all(axis=1)
+        elsewhere = jump.nearest(self.state.points) != modes
+        self.jump, self.state = jump, placed.where(sound & elsewhere, self.state)
 
-    def _replace_stragglers(self, heights: Array, accepted: Array) -> Array:
+    def step(self) -> State:
+        """Make each kind of move."""
+        target, rng, state = self._target, self._rng, self.state
+        if self.hamiltonian:
+            state, chance = self.hamiltonian.move(state, self._step, target, rng)
+            gain = min(12 / (self._n_moves + 1), 3)
+            self._step = min(self._step * np.exp(gain * (chance.mean() - ACCEPTANCE)), 2.5)
+        for proposal in self._proposals + ([self.jump] * 2 if self.jump else []):
+            moved = move(proposal, state, target, rng)
+            state = moved.where(rng.uniform(size=N_WALKERS) < EAGERNESS, state)
+        self.state, self._n_moves = state, self._n_moves + 1
+        return state
+
+    def adapt(self, states: list[State]) -> bool:
+        """Tune the moves to these latest states. Return whether those may be posterior draws."""
+        heights = np.array([state.logp for state in states])
+        first, last = np.median(heights[[0, -1]], axis=1)
+        climbing = bool(last - first > 1 + 2 * heights[-1].std())
+        kept = self._replace_stragglers(heights)
+        states = [states[i][kept] for i in spaced(len(states), N_GUIDING // N_WALKERS)]
+        late = State.stacked(states)
+
+        guide = Guide.of(late.values)
+        self._proposals = [kind.fit(c, guide, self._target) for c, kind in self._kinds.items()]
+        if self.hamiltonian:
+            funnels = find_funnels(
+                late.points, late.scores, self._target.continuous.possible_scales()
+            )
+            slides = (Slide.fit(funnel, late, self._target) for funnel in funnels)
+            self._proposals += [slide for slide in slides if slide] * N_REPEATS
+
+            far = Contraction.far_columns(self._summit, states)
+            centre, spread = centre_and_spread(late.points)
+            heavy = far | (np.abs(late.points - centre) > FAR_OUT * spread).any(axis=0)
+            if heavy.any():
+                self._proposals += [Contraction(self._summit, np.flatnonzero(heavy))] * N_REPEATS
+            climbing |= bool(far.any())
+            self._fit_hamiltonian(late, self.hamiltonian.covariance, not (heavy.any() or climbing))
+        if climbing:
+            self._n_moves = 0
+        return not climbing and len(kept) == N_WALKERS
+
+    def _fit_hamiltonian(self, late: State, old: Preconditioner, split: bool) -> None:
+        count, n_columns = late.points.shape
+        fitted = late
+        # A point beside a walker costs one gradient, and tells as much of the curvature as a draw.
+        if (lacking := points_for_a_fit(n_columns) - count) > 0:
+            near = late[np.arange(lacking) % count]
+            offsets = old.colour(self._rng.normal(0, 0.5, near.points.shape))
+            near = self._target.at(near.points + offsets, near.discrete)
+            sound = near.logp > late.logp.min() - n_columns - 10
+            fitted = State.stacked([late, near[sound & np.isfinite(near.scores).all(axis=1)]])
+        covariance = Preconditioner.fit(fitted.points, fitted.scores)
+        centre = late.points.mean(axis=0) + covariance.times(late.scores.mean(axis=0)[None])[0]
+        reach = max((late.points.std(axis=0) / covariance.sd).max(), 1.0)
+        self.hamiltonian = Hamiltonian(covariance, centre if split else None, reach)
+
+    def _replace_stragglers(self, heights: Array) -> Array:
         """Restart from the others any walker that is stranded far below them. Return the others."""
-        low, middle, high = np.quantile(heights, [0.25, 0.5, 0.75])
-        lost = (heights < low - 3 * (high - low) - 5) | ((accepted < 0.1) & (heights < middle))
-        kept = np.flatnonzero(~lost)
-        source = np.where(lost, self._rng.choice(kept, N_WALKERS), np.arange(N_WALKERS))
-        self._state = self._state[source]
+        means, spread = heights.mean(axis=0), np.median(heights.std(axis=0))
+        low, middle, high = np.quantile(means, [0.25, 0.5, 0.75])
+        lost = means < middle - 3 * (min(middle - low, high - middle) + spread) - 5
+        # Between modes a height says little of the mass, and jumps decide.
+        kept = np.flatnonzero(~lost | bool(self.jump))
+        source = self._rng.choice(kept, N_WALKERS)
+        source[kept] = kept
+        self.state = self.state[source]
         return kept
-
-    def _transition(self, covariance: Preconditioner) -> Array:
-        """Make one Hamiltonian move, and return each walker's chance of accepting it."""
-        rng, start = self._rng, self._state
-        leaps = int(np.clip(rng.uniform(0.7, 1.7) * self._duration / self._step, 1, MAX_LEAPS))
-        # Some small steps let a walker into a funnel's neck, and out again.
-        step = self._step * np.exp(0.4 - rng.exponential(0.5, (N_WALKERS, 1)))
-        momentum = rng.standard_normal(start.points.shape)
-        energy = (momentum**2).sum(axis=1) / 2 - start.logp
-        points, logp, scores = start.points.copy(), start.logp.copy(), start.scores.copy()
-        live, force = np.ones(N_WALKERS, dtype=bool), covariance.whiten_scores(scores)
-        for _ in range(leaps):
-            momentum += step / 2 * force
-            points += step * covariance.colour(momentum)
-            reached = self._target.at(points[live], start.discrete[live])
-            self.evaluations += len(reached.logp)
-            logp[live], scores[live] = reached.logp, reached.scores
-            force = covariance.whiten_scores(scores)
-            momentum += step / 2 * force
-            error = (momentum**2).sum(axis=1) / 2 - logp - energy
-            live &= np.isfinite(error) & (error < DIVERGENCE)
-            if not live.any():
-                break
-        chance = np.where(live, np.exp(np.minimum(-error, 0)), 0)
-        accept = rng.uniform(size=N_WALKERS) < chance
-        self._state = State(points, start.discrete, logp, scores).where(accept, start)
-        return chance

@@ -2,10 +2,10 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 
-from rich.progress import Progress, TimeElapsedColumn
+from rich.progress import Progress, TaskID, TimeElapsedColumn
 
 from pymc_ksd._types import T
 
@@ -23,18 +23,26 @@ def showing_progress(wanted: bool) -> Iterator[None]:
         _wanted.reset(token)
 
 
+@contextlib.contextmanager
+def advancing(description: str) -> Iterator[Callable[[float], None]]:
+    """Give a function that takes the share done, for a bar if the caller is `showing_progress`."""
+    started, bars = time.monotonic(), list[tuple[Progress, TaskID]]()
+    with contextlib.ExitStack() as stack:
+
+        def show(share: float) -> None:
+            if not bars and _wanted.get() and time.monotonic() - started > PATIENCE:
+                bar = Progress(*Progress.get_default_columns(), TimeElapsedColumn())
+                bars.append((stack.enter_context(bar), bar.add_task(description, total=1)))
+                stack.callback(show, 1)  # work may end early
+            for bar, task in bars:
+                bar.update(task, completed=share)
+
+        yield show
+
+
 def track(steps: Sequence[T], description: str) -> Iterator[T]:
-    """Yield the steps, with a bar if the caller is `showing_progress`."""
-    started = time.monotonic()
-    for done, step in enumerate(steps):
-        if _wanted.get() and time.monotonic() - started > PATIENCE:
-            with Progress(*Progress.get_default_columns(), TimeElapsedColumn()) as bar:
-                task = bar.add_task(description, total=len(steps), completed=done)
-                try:
-                    for rest in steps[done:]:
-                        yield rest
-                        bar.advance(task)
-                finally:
-                    bar.update(task, completed=len(steps))  # work may end early
-            return
-        yield step
+    """Yield the steps, with such a bar."""
+    with advancing(description) as show:
+        for done, step in enumerate(steps):
+            show(done / len(steps))
+            yield step

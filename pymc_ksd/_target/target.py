@@ -1,8 +1,8 @@
 """The Target: what a check may know of the posterior, beyond the draws' own scores."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -42,6 +42,8 @@ class Target:
     terms: Callable[[Array, Array], dict[str, float]] = lambda point, discrete: {}
     """Splits the log density at one point into named terms, for messages."""
     hierarchies: tuple[Hierarchy, ...] = ()  # parents before their children
+    parents: Mapping[str, list[str]] = field(default_factory=dict)
+    """For each variable, those that its prior depends on."""
     rough: str = ""  # why the scores cannot test the draws, or ""
     much_data: bool = False  # whether `log_density` may gain from BLAS's threads
 
@@ -68,3 +70,28 @@ class Target:
     def at(self, points: Array, discrete: Array) -> State:
         assert self.log_density is not None
         return State(points, discrete, *self.log_density(points, discrete))
+
+
+class Exhausted(Exception):
+    """A Meter's limit would be passed."""
+
+
+@dataclass
+class Meter:
+    """A log density that counts its evaluations, and stops the work at a limit."""
+
+    log_density: Callable[[Array, Array], tuple[Array, Array]]
+    limit: float
+    count: int = 0
+
+    @classmethod
+    def on(cls, target: Target, limit: float) -> tuple[Target, "Meter"]:
+        assert target.log_density is not None
+        meter = cls(target.log_density, limit)
+        return replace(target, log_density=meter), meter
+
+    def __call__(self, points: Array, discrete: Array) -> tuple[Array, Array]:
+        if self.count + len(points) > self.limit:
+            raise Exhausted
+        self.count += len(points)
+        return self.log_density(points, discrete)

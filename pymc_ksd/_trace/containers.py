@@ -53,15 +53,21 @@ def get_group(trace: Trace, name: str) -> xr.Dataset:
 
 
 def with_groups(trace: Trace, groups: Mapping[str, xr.Dataset], in_place: bool) -> Trace:
-    """Add or replace groups, in the trace itself or in a copy that shares its arrays."""
+    """Add or replace groups, in the trace itself or in a copy that shares its arrays.
+
+    An empty one only removes any group of its name.
+    """
     if isinstance(trace, xr.DataTree):
         trace = trace if in_place else copy.copy(trace)
         for name, group in groups.items():
-            trace[name] = xr.DataTree(group)
+            if group:
+                trace[name] = xr.DataTree(group)
+            elif name in trace:
+                del trace[name]
         return trace
     if not in_place:
         trace = from_groups(trace, like=trace)
     for name in groups.keys() & set(trace):
         delattr(trace, name)
-    trace.add_groups(dict(groups))
+    trace.add_groups({name: group for name, group in groups.items() if group})
     return trace

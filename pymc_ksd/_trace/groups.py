@@ -9,7 +9,7 @@ import xarray as xr
 
 from pymc_ksd._check.report import Curves, Report
 from pymc_ksd._trace.labels import unused
-from pymc_ksd._trace.results import FORMAT_VERSION, OWN_NAMES, Results, storable
+from pymc_ksd._trace.results import FORMAT_VERSION, NO_IMPACT, OWN_NAMES, Results, storable
 from pymc_ksd._trace.scored import Scored
 from pymc_ksd._trace.tables import tested_labels
 from pymc_ksd._types import Array
@@ -23,6 +23,22 @@ def score_groups(scored: Scored) -> dict[str, xr.Dataset]:
         name: scored.by_column(chains).assign_attrs(format_version=FORMAT_VERSION)
         for name, chains in zip(("unconstrained_draws", "scores"), scored.chains, strict=True)
     }
+
+
+def labeller(scored: Scored) -> Callable[[int], str]:
+    """Return a function that names an element, on the scale that was tested."""
+
+    @functools.cache
+    def labels() -> list[str]:
+        layout = scored.target.layout
+        arrays = scored.by_element(layout, np.zeros(layout.n_elements), {})
+        return [
+            text
+            for name, array in arrays.items()
+            for text in tested_labels(array, scored.namings[str(name)].scales.ravel())
+        ]
+
+    return lambda element: labels()[element]
 
 
 def result_groups(
@@ -44,19 +60,9 @@ def result_groups(
     levels = (np.arange(curves.marginals.shape[1]) + 0.5) / curves.marginals.shape[1]
     leading = {source: _text(["draws", "posterior"]), quantile: levels}
     marginals = scored.by_element(target.continuous, curves.marginals, leading)
-    marginals[measured] = int(report.measured)
+    marginals[measured] = int(report.reference is not None)
 
-    @functools.cache
-    def labels() -> list[str]:
-        return [
-            text
-            for name, own in templates.items()
-            for text in tested_labels(elements[name][0], own)
-        ]
-
-    def label(element: int) -> str:
-        return labels()[element]
-
+    label = labeller(scored)
     shared = {"format_version": FORMAT_VERSION, "trace_fingerprint": settings["trace_fingerprint"]}
     checked = [name for name in templates if name not in unchecked]
     facts = {
@@ -77,6 +83,7 @@ def result_groups(
         "doubt": report.conclusion.doubt,
         "search_budget": report.search_budget,
         "declined": report.conclusion.declined,
+        **NO_IMPACT,
     }
     unreported = [name for name in templates if name not in reported]
     joint = _joint(report, curves).assign(

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_ksd._types import Array
 from pymc_ksd.errors import KSDError, TraceMismatchError
 
 SAMPLE_DIMS = ("chain", "draw")
@@ -102,6 +103,20 @@ def aligned(array: xr.DataArray, labels: Labels, leading: Sequence[str] = ()) ->
         dims.append(ours or theirs)
         coords[dims[-1]] = _storable(array.get_index(theirs) if given is None else index)
     return xr.DataArray(array.values, coords, dims, labels.name)
+
+
+def labelled(values: Array, labels: Labels, leading: Sequence[str]) -> xr.DataArray:
+    """Label an array as PyMC would. It resamples a variable whose coords differ from its own."""
+    dims = [dim or f"{labels.name}_dim_{axis}" for axis, dim in enumerate(labels.dims)]
+    coords = {
+        dim: pd.Index(labels.coords.get(dim) or range(size), tupleize_cols=False).to_numpy()
+        for dim, size in zip([*leading, *dims], values.shape, strict=True)
+    }
+    return xr.DataArray(values, coords, list(coords), labels.name)
+
+
+def with_storable_labels(group: xr.Dataset) -> xr.Dataset:
+    return group.assign_coords({dim: _storable(index) for dim, index in group.indexes.items()})
 
 
 def ambiguous_dims(group: xr.Dataset, coords: Mapping[str, Sequence[Any] | None]) -> list[str]:

@@ -16,7 +16,9 @@ from pymc_ksd.errors import KSDError
 
 FORMAT_VERSION = 3
 GROUPS = ("ksd", "ksd_variables", "ksd_elements", "ksd_marginals")
+REFERENCE, PICTURE = "ksd_reference", "ksd_cause"  # present only where there is something to hold
 OWN_NAMES = ("ksd_stat", "ksd_source", "ksd_quantile", "ksd_measured")
+NO_IMPACT = {"impact": None, "least_tolerance": np.inf}
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class Results:
     def conclusion(self) -> Conclusion:
         p_value, attrs = self.joint["p_value"].item(), self.joint.attrs
         unchecked, skipped = tuple(self.setting("unchecked")), tuple(self.setting("skipped"))
-        return Conclusion(p_value, attrs["doubt"], attrs["declined"], unchecked, skipped)
+        tolerance = self.setting("least_tolerance")
+        return Conclusion(p_value, attrs["doubt"], attrs["declined"], unchecked, skipped, tolerance)
 
     @property
     def stat(self) -> str:
@@ -45,6 +48,9 @@ class Results:
     def own(self, name: str) -> str:
         """Return one of `OWN_NAMES` as it is spelled here, where the user's names came first."""
         return self.setting("own_names").get(name, name)
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "Results":
+        return replace(self, joint=self.joint.assign_attrs(storable(settings)))
 
     def setting(self, name: str) -> Any:
         """Read a list or a mapping that was stored as JSON."""
@@ -101,12 +107,18 @@ def _from_format_1(results: Results) -> Results:
         else "untested" * bool(unchecked)
     )
     added = {"doubt": doubt, "skipped": [], "pairs": []}
-    return replace(results, joint=results.joint.assign_attrs(storable(added)))
+    return results.with_settings(added)
 
 
 def _from_format_2(results: Results) -> Results:
-    added = {"own_names": {}}
-    return replace(results, joint=results.joint.assign_attrs(storable(added)))
+    added: dict[str, Any] = {
+        "own_names": {},
+        "asked": results.setting("reported"),
+        "causes": [],
+        **NO_IMPACT,
+    }
+    added["divergences"] = {"count": 0, "place": ""}
+    return results.with_settings(added)
 
 
 def require_results(trace: Trace) -> Results:

@@ -7,7 +7,7 @@ import xarray as xr
 
 from pymc_ksd._trace.containers import Trace, from_groups, get_group
 from pymc_ksd._trace.labels import SAMPLE_DIMS, at_same_draws, by_chain_and_draw
-from pymc_ksd._trace.results import GROUPS
+from pymc_ksd._trace.results import GROUPS, PICTURE, REFERENCE
 from pymc_ksd._trace.scored import CHOSEN
 from pymc_ksd._types import Array
 
@@ -31,6 +31,6 @@ def select_draws(trace: Trace, chosen: Array) -> Trace:
             kept = matched.drop_vars(SAMPLE_DIMS, errors="ignore").isel(indexers)
             kept = kept.transpose("draw", ...).expand_dims(chain=[0])
             groups[name] = kept.assign_coords({"draw": np.arange(len(chosen)), **sources})
-        elif name not in GROUPS:
+        elif name not in (*GROUPS, REFERENCE, PICTURE):
             groups[name] = group
     return from_groups(groups, like=trace)

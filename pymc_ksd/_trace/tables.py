@@ -7,12 +7,15 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import special
 
 from pymc_ksd._trace.labels import as_text
 from pymc_ksd._trace.results import Results
+from pymc_ksd._types import Array
 from pymc_ksd.errors import KSDError
 
 VarNames = str | Sequence[str] | None
+WORTH_WORDS = 0.04  # in sd, or in log sd
 
 
 def select(
@@ -20,31 +23,40 @@ def select(
 ) -> tuple[list[str], list[str]]:
     """Return the free variables that `var_names` asks for, and the Deterministics that it names.
 
-    `sources` maps a free variable to itself, and a Deterministic to what it is computed from. As in
-    ArviZ, a leading ~ excludes.
+    `sources` maps a free variable to itself, and a Deterministic to what it is computed from.
     """
+    free = [name for name in sources if sources[name] == [name]]
+    asked = named(list(sources), var_names, filter_vars)
+    patterns = _patterns(var_names)
+    if all(pattern.startswith("~") for pattern in patterns):
+        asked = [name for name in asked if name in free]
+    excluded = _matches([p[1:] for p in patterns if p.startswith("~")], filter_vars, sources)
+    chosen = [source for name in asked for source in sources[name] if source not in excluded]
+    if not chosen:
+        raise KSDError(f"var_names={var_names!r} leaves nothing to report. Choose from {free}.")
+    return list(dict.fromkeys(chosen)), [name for name in asked if name not in free]
+
+
+def named(names: list[str], var_names: VarNames, filter_vars: str | None) -> list[str]:
+    """Return those of the names that `var_names` asks for. As in ArviZ, a leading ~ excludes."""
     if filter_vars not in (None, "like", "regex"):
         raise KSDError(f"filter_vars is {filter_vars!r}. Give None, 'like' or 'regex'.")
+    patterns = _patterns(var_names)
+    wanted = [pattern for pattern in patterns if not pattern.startswith("~")]
+    unwanted = [pattern[1:] for pattern in patterns if pattern.startswith("~")]
+    if filter_vars is None and (unknown := [name for name in wanted if name not in names]):
+        raise KSDError(f"No variable matches {unknown[0]!r}. Choose from {names}.")
+    everything = var_names is None or (unwanted and not wanted)
+    excluded = _matches(unwanted, filter_vars, names)
+    chosen = names if everything else _matches(wanted, filter_vars, names)
+    return [name for name in chosen if name not in excluded]
+
+
+def _patterns(var_names: VarNames) -> list[str]:
     patterns = [] if var_names is None else list(np.atleast_1d(np.array(var_names, dtype=object)))
     if not all(isinstance(pattern, str) for pattern in patterns):
         raise KSDError(f"var_names is {var_names!r}. Give each variable's name as a string.")
-    wanted = [pattern for pattern in patterns if not pattern.startswith("~")]
-    unwanted = [pattern[1:] for pattern in patterns if pattern.startswith("~")]
-    if filter_vars is None and (unknown := [name for name in wanted if name not in sources]):
-        raise KSDError(f"No variable matches {unknown[0]!r}. Choose from {list(sources)}.")
-
-    free = [name for name in sources if sources[name] == [name]]
-    everything = var_names is None or (unwanted and not wanted)
-    excluded = _matches(unwanted, filter_vars, sources)
-    named = [
-        name
-        for name in (free if everything else _matches(wanted, filter_vars, sources))
-        if name not in excluded
-    ]
-    chosen = [source for name in named for source in sources[name] if source not in excluded]
-    if not chosen:
-        raise KSDError(f"var_names={var_names!r} leaves nothing to report. Choose from {free}.")
-    return list(dict.fromkeys(chosen)), [name for name in named if name not in free]
+    return patterns
 
 
 def _matches(patterns: list[str], filter_vars: str | None, names: Iterable[str]) -> list[str]:
@@ -104,3 +116,21 @@ def element_table(results: Results, names: Sequence[str]) -> pd.DataFrame:
 def variable_table(results: Results, names: Sequence[str]) -> pd.DataFrame:
     rows = [results.variables[name].values for name in names]
     return pd.DataFrame(rows, list(names), as_text(results.variables.get_index(results.stat)))
+
+
+def stated_errors(table: pd.DataFrame, alpha: float) -> pd.DataFrame:
+    """Keep each shift and log sd ratio that is worth words, and beyond what chance explains."""
+    # An element that the test singled out need not also stand out among all the others.
+    level = np.where(table["p_value"] <= alpha, max(alpha, 0.0125), 0.005 / max(len(table), 1))
+    needed = -special.ndtri(level / 2)
+    shift, log_ratio = table["mean_shift"], np.log(table["sd_ratio"].clip(1e-300))
+    shift = shift.where(shift.abs() > (needed * table["mean_shift_se"]).clip(WORTH_WORDS))
+    least = (needed * table["log_sd_ratio_se"]).clip(WORTH_WORDS)
+    return pd.DataFrame({"shift": shift, "log_ratio": log_ratio.where(log_ratio.abs() > least)})
+
+
+def worst_first(table: pd.DataFrame, size: Array) -> Array:
+    """Order the rows by size, with each variable's worst element before any variable's second."""
+    order = np.argsort(-np.nan_to_num(size), kind="stable")
+    turns = table.iloc[order].groupby("variable", sort=False).cumcount().to_numpy()
+    return order[np.argsort(turns, kind="stable")]

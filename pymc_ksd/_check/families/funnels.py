@@ -8,8 +8,6 @@ Regressing that out leaves the score of a non-centred model, which says how the 
 off. Stein's identity with a ramp at the edge of the draws then shows if it ends too abruptly.
 """
 
-import functools
-
 import numpy as np
 from scipy import special
 
@@ -20,14 +18,13 @@ from pymc_ksd._check.case import Case
 from pymc_ksd._check.evidence import Evidence, Statistic
 from pymc_ksd._moves.funnels import MAX_SCALED, Funnel, Slide, find_funnels
 from pymc_ksd._moves.metropolis import move
-from pymc_ksd._moves.walkers import Walkers
 from pymc_ksd._runtime.rows import each_row, spaced
 from pymc_ksd._types import Array
 
 SHARE = 0.2  # large, since it runs only where there is a funnel, and funnels are often missed
 N_COPIES, N_STEPS = 300, 8  # by then most copies have forgotten the scale that they began with
 INCONCLUSIVE = 1e-4, 0.3  # p-values from slides, between which walkers are worth their cost
-ROUNDS = 8, 8, 16, 48  # the walkers' iterations; the last round counts
+WALKERS_ESS, N_STRETCHES = 600, 48  # each stretch of their chains stands for one copy
 DEPTHS = np.array([0, 0.02, 0.1])  # shares of the draws, from the neck, at which mass is compared
 FORGIVEN = 0.005  # of the mass; sound runs of NUTS often miss the very end of a log scale's tail
 CAUTION = 2.0  # a chain's tail may be this much slower than its bulk, and the chain still sound
@@ -60,11 +57,6 @@ def examine(case: Case) -> Evidence:
 def _by_moves(case: Case, funnels: list[Funnel]) -> tuple[tuple[Statistic, ...], list[Funnel]]:
     sample, target, tested, p_values = case.sample, case.target, [], []
 
-    @functools.cache
-    def walked() -> list[State]:
-        walkers = Walkers(sample, target, np.arange(0), case.covariance, case.rng)
-        return [walkers.advance(iterations) for iterations in ROUNDS][-1]
-
     for funnel in funnels:
         if slide := Slide.fit(funnel, sample[spaced(len(sample.draws), 5 * N_COPIES)], target):
             states = [sample[spaced(len(sample.draws), N_COPIES)]]
@@ -72,8 +64,12 @@ def _by_moves(case: Case, funnels: list[Funnel]) -> tuple[tuple[Statistic, ...],
                 states.append(move(slide, states[-1], target, case.rng))
             p_value = _chance_of_stopping_short(case, funnel, states[N_STEPS // 2 :])
             # Where data pin the scaled elements, slides alone reach only a part of the neck.
-            if INCONCLUSIVE[0] < p_value < INCONCLUSIVE[1]:
-                p_value = _chance_of_stopping_short(case, funnel, walked())
+            if INCONCLUSIVE[0] < p_value < INCONCLUSIVE[1] and case.can_walk:
+                case.walk.until(WALKERS_ESS, "Exploring a funnel")
+                walked = case.walk.draws
+                length = len(walked.logp) // N_STRETCHES
+                states = [walked[i : length * N_STRETCHES : length] for i in range(length)]
+                p_value = _chance_of_stopping_short(case, funnel, states) if states else p_value
             p_values.append(p_value)
             tested.append(funnel)
     covers = target.continuous.element_of[[funnel.column for funnel in tested]]

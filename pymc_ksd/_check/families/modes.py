@@ -7,7 +7,7 @@ from pymc_ksd._check.case import Case
 from pymc_ksd._check.evidence import Evidence, Statistic
 from pymc_ksd._check.signs import Resampled
 from pymc_ksd._modes.clusters import Cluster, find_clusters
-from pymc_ksd._modes.mode import Mode, list_modes
+from pymc_ksd._modes.mode import Mode, jump_among, list_modes
 from pymc_ksd._modes.search import Search, least_budget
 from pymc_ksd._modes.weights import by_gaussians, by_jumps
 from pymc_ksd._types import Array
@@ -47,7 +47,8 @@ def examine(case: Case) -> Evidence:
         statistics += (
             Statistic("modes", MISSED_SHARE, np.array([1.0 if case.coupling else chance])),
         )
-    return Evidence(statistics, skipped=skipped, modes=modes, search_budget=budget)
+    jump = jump_among(clusters, peaks, modes) if len(clusters) + len(peaks) > 1 else None
+    return Evidence(statistics, skipped=skipped, modes=modes, jump=jump, search_budget=budget)
 
 
 def _obstacle(case: Case, budget: int) -> str:
