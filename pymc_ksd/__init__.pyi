@@ -10,7 +10,9 @@ from .diagnostics import summary as summary
 from .errors import KSDError as KSDError
 from .errors import TraceMismatchError as TraceMismatchError
 from .errors import UnsupportedModelError as UnsupportedModelError
+from .plots import plot_cause as plot_cause
 from .plots import plot_compare as plot_compare
+from .plots import plot_impact as plot_impact
 from .plots import plot_ksd as plot_ksd
 from .plots import plot_ksd_evolution as plot_ksd_evolution
 from .plots import plot_spectrum as plot_spectrum

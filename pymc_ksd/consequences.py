@@ -19,10 +19,17 @@ from pymc_ksd._runtime.executors import using
 from pymc_ksd._runtime.progress import showing_progress
 from pymc_ksd._trace.containers import Trace, as_trace, get_group, with_groups
 from pymc_ksd._trace.impact import COLUMNS, as_probability, impact_table
-from pymc_ksd._trace.labels import SAMPLE_DIMS, Labels, aligned, by_chain_and_draw
+from pymc_ksd._trace.labels import (
+    SAMPLE_DIMS,
+    Coords,
+    Labels,
+    aligned,
+    at_coords,
+    by_chain_and_draw,
+)
 from pymc_ksd._trace.reference import find_reference, reference_group
 from pymc_ksd._trace.results import REFERENCE, find_results
-from pymc_ksd._trace.tables import VarNames, named
+from pymc_ksd._trace.tables import VarNames, element_labels, named
 from pymc_ksd._types import Seed
 from pymc_ksd.errors import KSDError
 
@@ -37,6 +44,7 @@ def impact(
     filter_vars: Literal["like", "regex"] | None = None,
     func: Callable[[xr.Dataset], Any] | None = None,
     ci_prob: float | None = None,
+    coords: Coords = None,
     random_seed: Seed = 0,
     check_model: bool = True,
     progressbar: bool = True,
@@ -61,6 +69,8 @@ def impact(
     ci_prob : float, optional
         The probability of the equal-tailed intervals. The default is ArviZ's
         ``rcParams["stats.ci_prob"]``.
+    coords : dict, optional
+        Labels to select, by dim.
     filter_vars, random_seed, check_model, progressbar, compile_kwargs, executor
         As for `compute_ksd`.
 
@@ -96,6 +106,9 @@ def impact(
             f"var_names={var_names!r} leaves nothing to report. Choose from {list(draws)}."
         )
     table = impact_table(draws[names], reference, prob, results)[COLUMNS]
+    if coords:
+        chosen = at_coords(draws[names].isel(chain=0, draw=0), coords).values()
+        table = table.loc[[label for array in chosen for label in element_labels(array)]]
     table.attrs["ci_prob"] = prob
     return table
 

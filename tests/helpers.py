@@ -5,6 +5,8 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+import pymc_ksd as pk
+
 PYMC_5 = pm.__version__.startswith("5.")
 UNCOMPILED = "FAST_COMPILE"  # for work beside the code under test, where compiling costs most
 SCHOOLS = ["Choate", "Écija $1 <b>", "St. Paul's"]
@@ -70,3 +72,13 @@ def regression(prior_sd=5.0):
         y = pm.Data("y_data", 1 + 2 * x + rng.normal(size=60))
         pm.Normal("y", beta[0] + beta[1] * data, sigma, observed=y, shape=data.shape)
     return model
+
+
+def labels_tested(trace):
+    """The elements' names on the scale that was tested, as plot_ksd gives them."""
+    return list(pk.plot_ksd(trace, backend="plotly").viz["figure"].item().layout.yaxis.ticktext)
+
+
+def verdict(trace, model=None, **settings):
+    quiet = {"show_diagnostics": False, "return_diagnostics": True}
+    return pk.diagnose(trace, model=model, **quiet | settings)[1]

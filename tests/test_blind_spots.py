@@ -122,8 +122,7 @@ def test_a_funnels_neck(lowest, rng, capsys):
     tau = np.exp(1.5 * stats.truncnorm(lowest, np.inf).rvs((4, 1000), random_state=rng))
     trace = make_trace({"tau": tau, "theta": tau[..., None] * rng.normal(size=(4, 1000, 8))}, model)
     assert pk.diagnose(trace, model=model) is (lowest > -np.inf)
-    lines = capsys.readouterr().out.splitlines()
-    assert ("log(tau)" in lines[2] and "funnel's neck" in lines[2]) is (lowest > -np.inf)
+    assert ("theta is centred on tau" in capsys.readouterr().out) is (lowest > -np.inf)
 
 
 @pytest.mark.parametrize("beside", [False, True])

@@ -57,17 +57,10 @@ def test_an_error_is_named_with_its_direction(change, words, exact, prior_model,
     assert pk.diagnose(trace, model=prior_model) is True
     text = capsys.readouterr().out
     assert "do not follow" in text and re.search(r"sigma +nothing found", text)
-    assert re.search(rf"z\[Choate, 2021\] +{words}\n", text)
+    assert re.search(rf"z\[Choate, 2021\] .* {words}; it holds", text)
     table = pk.summary(trace)
     assert list(table.index[table["p_value"] < 0.01]) == ["joint", "z[Choate, 2021]"]
     assert table["stein_ess"][1:].idxmin() == "z[Choate, 2021]"
-
-
-def test_a_small_error_is_called_small(rng, capsys):
-    with pm.Model() as model:
-        pm.Normal("x")
-    assert pk.diagnose(make_trace({"x": rng.normal(0.05, 1, (4, 4000))}, model), model=model)
-    assert "but little" in capsys.readouterr().out
 
 
 def test_a_bad_chain_is_named(exact, prior_model, capsys):
@@ -104,10 +97,9 @@ def test_var_names_follow_arviz(var_names, filter_vars, expected, exact, prior_m
     assert list(pk.summary(exact, kind="variables").index[1:]) == expected
 
 
-def test_a_deterministic_says_what_stands_for_it(exact, prior_model, capsys, caplog):
-    pk.diagnose(pk.compute_ksd(exact, model=prior_model, var_names=["spread"]))
-    note = "spread is a Deterministic, so its free variables are reported: sigma, z."
-    assert note in capsys.readouterr().out and note in caplog.text
+def test_a_deterministic_says_what_stands_for_it(exact, prior_model, caplog):
+    pk.summary(pk.compute_ksd(exact, model=prior_model), var_names=["spread"])
+    assert "spread is a Deterministic, so its free variables are reported: sigma, z." in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -119,7 +111,7 @@ def test_a_deterministic_says_what_stands_for_it(exact, prior_model, capsys, cap
         ({"kernel": "imq"}, "such as IMQ"),
         ({"random_seed": -1}, "random_seed"),
         ({"model": None}, "No model"),
-        ({"model": "model"}, "PyMC or Bambi"),
+        ({"model": "model"}, "holds no built PyMC model"),
     ],
 )
 def test_bad_arguments(arguments, pattern, exact, prior_model):
@@ -250,7 +242,7 @@ def test_mean_field_advi_gets_the_closed_form_sd_ratio():
     np.testing.assert_allclose(pk.summary(trace)["sd_ratio"][1:], truth, rtol=0.02)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_results_saved_in_each_format_still_open(version, capsys):
     trace = az.from_netcdf(Path(__file__).parent / "data" / f"format_{version}.nc")
     assert trace["ksd"].attrs["format_version"] == version

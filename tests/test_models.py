@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 import pytest
 import zoo
-from helpers import UNCOMPILED, group, group_names, make_trace, prior_draws
+from helpers import UNCOMPILED, group, group_names, labels_tested, make_trace, prior_draws
 from pymc.distributions import transforms
 from scipy import special, stats
 
@@ -84,7 +84,7 @@ def test_draws_without_a_gradient_are_sized_but_have_no_scores(rng, capsys):
     model, _ = build(zoo.op_without_gradient, rng)
     trace = make_trace({"x": rng.normal(0.3, 1, (4, 500)) / 3**0.5}, model)
     assert pk.diagnose(trace, model=model)
-    assert re.search(r"x +mean 0\.[23]\d? sd too high", capsys.readouterr().out)
+    assert re.search(r"x .*mean 0\.[23]\d? sd too high", capsys.readouterr().out)
     with pytest.raises(pk.UnsupportedModelError, match="black_box has no gradient"):
         pk.compute_scores(trace, model=model)
 
@@ -122,7 +122,7 @@ def test_a_zero_sum_error_is_named_under_the_last_label(rng, capsys):
     x = rng.normal([0, 0, 0, 0.5], 1, (4, 500, 4))
     trace = make_trace({"x": x - x.mean(axis=-1, keepdims=True)}, model)
     assert pk.diagnose(trace, model=model)
-    assert capsys.readouterr().out.splitlines()[2].startswith("  x[west]")
+    assert capsys.readouterr().out.splitlines()[3].startswith("  x[west]")
     truth = np.array([-1, -1, -1, 3]) / 8 / 0.75**0.5
     np.testing.assert_allclose(pk.summary(trace)["mean_shift"][1:], truth, atol=0.08)
 
@@ -132,7 +132,7 @@ def test_a_simplex_is_reported_as_centred_log_ratios(rng, capsys):
         pm.Dirichlet("share", [5.0, 5, 5], dims="party")
     trace = make_trace({"share": rng.dirichlet([5, 5, 8], (4, 500))}, model)
     assert pk.diagnose(trace, model=model)
-    assert "clr(share[blue])" in capsys.readouterr().out
+    assert re.search(r"share\[blue\] .* too high", capsys.readouterr().out)
     rise = special.digamma(8) - special.digamma(5)
     truth = np.array([-1, -1, 2]) * rise / 3 / np.sqrt(special.polygamma(1, 5) * 2 / 3)
     np.testing.assert_allclose(pk.summary(trace)["mean_shift"][1:], truth, atol=0.1)
@@ -146,8 +146,8 @@ def test_signs_follow_the_users_variable(rng, capsys):
     trace = make_trace({"x": too_high.rvs((4, 500, 3), random_state=rng)}, model)
     assert pk.diagnose(trace, model=model)
     assert (pk.summary(trace)["mean_shift"][1:] > 0.2).all()
-    text = capsys.readouterr().out
-    assert all(label in text for label in ("-log(upper - x[0])", "log(x[1])", "logit(x[2])"))
+    assert capsys.readouterr().out.count("too high") == 3
+    assert labels_tested(trace) == ["-log(upper - x[0])", "log(x[1])", "logit(x[2])"]
 
 
 @pytest.mark.parametrize(("ascending", "label"), [(True, "x[2]"), (False, "x[0]")])
@@ -157,8 +157,9 @@ def test_an_ordered_variable_names_the_gap(ascending, label, rng, capsys):
     x = np.sort(rng.normal(size=(4, 500, 3)))
     x[..., 2] += x[..., 2] - x[..., 1]
     assert pk.diagnose(make_trace({"x": x if ascending else x[..., ::-1]}, model), model=model)
-    worst = capsys.readouterr().out.splitlines()[2]
-    assert worst.startswith(f"  log_gap({label})") and "too high" in worst
+    worst = capsys.readouterr().out.splitlines()[3]
+    assert worst.startswith(f"  {label}") and "too high" in worst
+    assert f"log_gap({label})" in labels_tested(trace)
 
 
 def test_a_circular_error_is_found_across_the_wrap(rng):

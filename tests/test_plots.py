@@ -2,8 +2,10 @@
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
+from arviz_base.labels import MapLabeller
 from arviz_plots import PlotCollection
 from helpers import make_trace
 
@@ -32,6 +34,8 @@ def plots(checked):
     return {
         "plot_ksd": trace,
         "plot_witness": trace,
+        "plot_impact": trace,
+        "plot_cause": trace,
         "plot_ksd_evolution": trace,
         "plot_compare": comparison,
         "plot_spectrum": spectrum,
@@ -45,9 +49,7 @@ def axes(collection):
 
 
 @pytest.mark.parametrize("backend", ["matplotlib", "bokeh", "plotly"])
-@pytest.mark.parametrize(
-    "name", ["plot_ksd", "plot_witness", "plot_ksd_evolution", "plot_compare", "plot_spectrum"]
-)
+@pytest.mark.parametrize("name", [name for name in dir(pk) if name.startswith("plot_")])
 def test_each_plot_is_saved_on_each_backend(name, backend, plots, tmp_path):
     collection = getattr(pk, name)(plots[name], backend=backend)
     assert isinstance(collection, PlotCollection) and collection.backend == backend
@@ -108,3 +110,47 @@ def test_stale_results_and_bad_choices_are_refused(plot, checked):
     ]:
         with pytest.raises(pk.KSDError, match=pattern):
             getattr(pk, plot)(data, **arguments)
+
+
+def test_plot_impact_sets_each_interval_beside_the_posteriors(checked):
+    posterior, draws = axes(pk.plot_impact(checked[1], var_names="x", coords={"site": ODD}))[
+        0
+    ].lines
+    half = 1.6  # of an 89% interval; the draws are N(1, 0.5)
+    assert list(posterior.get_xdata()) == [-1, 1]
+    assert list(draws.get_xdata()) == pytest.approx([1 / half - 0.5, 1 / half + 0.5], abs=0.2)
+
+
+def test_arvizs_own_arguments(checked):
+    _, trace = checked
+    first = pk.plot_ksd(
+        trace,
+        labeller=MapLabeller({"x": "effect"}),
+        visuals={"title": False, "points": {"color": "red"}},
+    )
+    panel = axes(first)[1]
+    assert axes(first)[0].get_yticklabels()[1].get_text() == "effect[plain]"
+    assert not panel.get_title() and panel.collections[1].get_facecolor()[0].tolist() == [
+        1,
+        0,
+        0,
+        1,
+    ]
+    assert pk.plot_ksd(trace, plot_collection=first) is first and len(panel.collections) == 4
+
+    mapped = pk.plot_ksd(trace, aes={"color": ["panel"]}, aes_by_visuals={"points": ["color"]})
+    assert len({tuple(ax.collections[-1].get_facecolor()[0]) for ax in axes(mapped)}) == 3
+
+
+def test_the_worst_of_many_are_named_each_variables_first(rng):
+    with pm.Model(coords={"day": pd.date_range("2020-01-01", periods=61)}) as model:
+        pm.Normal("x", dims="day")
+        pm.Normal("scale")
+    draws = {
+        "x": rng.normal(3.0 * (np.arange(61) < 8), size=(1, 500, 61)),
+        "scale": rng.normal(0.7, size=(1, 500)),
+    }
+    trace = pk.compute_ksd(make_trace(draws, model), model=model)
+    labels = [label.get_text() for label in axes(pk.plot_ksd(trace))[0].get_yticklabels()]
+    assert labels[1] == "scale" and {"x[2020-01-01]", "x[2020-01-02]", "46 others"} <= set(labels)
+    assert axes(pk.plot_witness(trace))[1].get_xlabel() == "scale"

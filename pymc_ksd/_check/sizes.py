@@ -55,7 +55,7 @@ class Sizes:
 
 
 def across_modes(sizes: Sizes, modes: Sequence[Mode]) -> tuple[Sizes, Array]:
-    """Size the error in the modes' shares, which walks cannot see. Return the elements it moves."""
+    """Size an error in the modes' shares, unless the walk saw it. Return the elements it moves."""
     modes = [mode for mode in modes if not (mode.missed and mode.relabelling)]
     shares = np.array([(mode.share_of_draws, mode.share_of_mass) for mode in modes]).T
     shares /= shares.sum(axis=1, keepdims=True)
@@ -65,7 +65,8 @@ def across_modes(sizes: Sizes, modes: Sequence[Mode]) -> tuple[Sizes, Array]:
     sd = np.sqrt(shares @ (offsets**2 + widths**2) - mean**2)
     shift, ratio = (mean[0] - mean[1]) / sd[1], sd[0] / sd[1]
     error = error_of(shift, ratio)
-    moved = np.flatnonzero(error > np.fmax(sizes.error_range[1, : len(error)], error.max() / 100))
+    differing = error > error.max() / 100
+    moved = np.flatnonzero(differing & ~(error < 2 * sizes.error_range[1, : len(error)]))
 
     sizes = copy.deepcopy(sizes)
     sizes.mean_shift[moved], sizes.sd_ratio[moved] = shift[moved], ratio[moved]
@@ -74,7 +75,7 @@ def across_modes(sizes: Sizes, modes: Sequence[Mode]) -> tuple[Sizes, Array]:
         rng, count = np.random.default_rng(0), len(sizes.reached)
         which = np.searchsorted(shares[1].cumsum(), (np.arange(count) + 0.5) / count)
         sizes.reached[:, moved] = rng.normal(locations[which][:, moved], widths[which][:, moved])
-    return sizes, moved
+    return sizes, np.flatnonzero(differing)
 
 
 def error_of(shift: Array, ratio: Array) -> Array:
@@ -142,8 +143,8 @@ def _measured(case: Case, ess: float) -> Sizes:
     # Stein's identity sharpens the estimates, unless a wall lies where the draws never went.
     smooth = not find_break(Sample.of_state(reached, 1), target, SEGMENTS_AT_ONCE, case.rng)
     covariance = hamiltonian.covariance if hamiltonian and smooth else None
-    truth = _Estimate.of_target(reached, covariance, target)
-    draws = _Estimate.of_draws(case.sample, case.blocks, target.layout)
+    truth = Estimate.of_target(reached, covariance, target)
+    draws = Estimate.of_draws(case.sample, case.blocks, target.layout)
 
     shift = (draws.mean - truth.mean) / np.exp(truth.log_sd)
     ratio = np.exp(draws.log_sd - truth.log_sd)
@@ -166,7 +167,7 @@ def _measured(case: Case, ess: float) -> Sizes:
 
 
 @dataclass(frozen=True)
-class _Estimate:
+class Estimate:
     """Each element's mean and log sd. The mean's standard error is in units of the sd."""
 
     mean: Array
@@ -175,7 +176,7 @@ class _Estimate:
     log_sd_se: Array
 
     @classmethod
-    def of_draws(cls, sample: Sample, blocks: Blocks, layout: Layout) -> "_Estimate":
+    def of_draws(cls, sample: Sample, blocks: Blocks, layout: Layout) -> "Estimate":
         y = Mapped(layout.report, sample.values)
         mean = sample.mean(y)
 
@@ -192,7 +193,7 @@ class _Estimate:
     @classmethod
     def of_target(
         cls, reached: State, covariance: Preconditioner | None, target: Target
-    ) -> "_Estimate":
+    ) -> "Estimate":
         """Estimate from the walkers' draws, with Stein features as control variates."""
         layout, y = target.continuous, target.layout.report(reached.values)
         t, sd = np.zeros(y.shape), np.zeros(y.shape[-1])

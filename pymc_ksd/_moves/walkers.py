@@ -20,6 +20,7 @@ ACCEPTANCE = 0.8
 EAGERNESS = 0.75  # a fair flag that flipped at every step would never forget its start
 N_REPEATS = 3  # of a slide or a contraction; together they cost less than a Hamiltonian move
 STEPS_TO_SUMMIT = 60  # a rough summit serves
+SLOW = 0.3  # a mean squared jump over the variance; independent draws have 2
 FAR_OUT = 10.0  # in sd, judged by the bulk; only a heavy tail reaches there
 
 
@@ -61,6 +62,7 @@ class Walkers:
             self._summit = climb(
                 lambda x: target.at(x, best.discrete), best.points[0], covariance, STEPS_TO_SUMMIT
             ).points[0]
+        self._slow = np.zeros(sample.draws.shape[1], dtype=bool)
         self._n_moves = 0  # since they last climbed; the step's tuning fades with it
 
     def spread_over(self, jump: Jump) -> None:
@@ -97,12 +99,7 @@ class Walkers:
         guide = Guide.of(late.values)
         self._proposals = [kind.fit(c, guide, self._target) for c, kind in self._kinds.items()]
         if self.hamiltonian:
-            funnels = find_funnels(
-                late.points, late.scores, self._target.continuous.possible_scales()
-            )
-            slides = (Slide.fit(funnel, late, self._target) for funnel in funnels)
-            self._proposals += [slide for slide in slides if slide] * N_REPEATS
-
+            self._proposals += self._slides(states, late) * N_REPEATS
             far = Contraction.far_columns(self._summit, states)
             centre, spread = centre_and_spread(late.points)
             heavy = far | (np.abs(late.points - centre) > FAR_OUT * spread).any(axis=0)
@@ -113,6 +110,16 @@ class Walkers:
         if climbing:
             self._n_moves = 0
         return not climbing and len(kept) == N_WALKERS
+
+    def _slides(self, states: list[State], late: State) -> list[Proposal]:
+        """Slide where the model centres effects on a scale, or where a scale has proved slow."""
+        target, x = self._target, np.array([state.points for state in states])
+        self._slow |= (np.diff(x, axis=0) ** 2).mean(axis=(0, 1)) < SLOW * late.points.var(axis=0)
+        scales = target.continuous.possible_scales()
+        governing = np.concatenate([scales[:0], *(each.parents for each in target.hierarchies)])
+        scales = scales[self._slow[scales] | np.isin(scales, governing)]
+        funnels = find_funnels(late.points, late.scores, scales) if len(scales) else []
+        return [slide for funnel in funnels if (slide := Slide.fit(funnel, late, target))]
 
     def _fit_hamiltonian(self, late: State, old: Preconditioner, split: bool) -> None:
         count, n_columns = late.points.shape

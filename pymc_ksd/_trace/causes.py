@@ -62,7 +62,6 @@ def picture(run: Run, cause: Cause) -> xr.Dataset:
         {
             "draws": (("point", "axis"), coordinates(own.values, own.logp)),
             "diverging": ("point", np.isin(rows, diverging).astype(np.int8)),
-            "chain_position": ("point", run.draws.chain[rows]),
         },
         {"axis": np.array(names, dtype=object)},
     )

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pymc_ksd._trace.labels import without_midnight
 from pymc_ksd._trace.results import Results
 from pymc_ksd._trace.tables import element_table, stated_errors, variable_table, worst_first
 
@@ -78,7 +79,7 @@ def wrong_elements(results: Results, alpha: float) -> list[str]:
     # Where only gross errors could be looked for, finding none says little.
     compared = rest.notna() | rest.index.isin(impact.get("compared", []))
     clear = [] if results.conclusion.doubt else list(rest.index[compared & ~(rest <= alpha)])
-    if len(clear) > 2:
+    if len(clear) > max(min(room - n_own - len(last), 4), 1):
         clear = [f"{len(clear)} other variables" if first or last or n_own else "each variable"]
     centred = {
         n
@@ -107,7 +108,7 @@ def _intervals(impact: dict[str, Any], count: int) -> list[tuple[str, str]]:
         words = ", ".join(_sizes(row.log_ratio, row.shift, "median" if row.by_median else "mean"))
         ends = (row.lower, row.upper), (row.posterior_lower, row.posterior_upper)
         cells.append(
-            (_interval(*ends[0]), _interval(*ends[1]), f"{words}; it holds {row.coverage:.0%}")
+            (interval(*ends[0]), interval(*ends[1]), f"{words}; it holds {row.coverage:.0%}")
         )
     widths = [max(len(cell[column]) for cell in cells) for column in (0, 1)]
     texts = [
@@ -116,7 +117,7 @@ def _intervals(impact: dict[str, Any], count: int) -> list[tuple[str, str]]:
     return list(zip(["", *(row.label for row in rows)], texts, strict=True))
 
 
-def _interval(lower: float, upper: float) -> str:
+def interval(lower: float, upper: float) -> str:
     """Give two digits of the width."""
     width, size = upper - lower, max(abs(lower), abs(upper))
     if not 1e-4 < size < 1e7 or not width > 1e-7 * size:
@@ -152,5 +153,6 @@ def _sizes(log_ratio: float, shift: float, centre: str) -> list[str]:
 
 
 def _columns(rows: list[tuple[str, str]]) -> list[str]:
+    rows = [(without_midnight(name), text) for name, text in rows]
     width = max((len(name) for name, _ in rows), default=0)
     return [f"  {name:<{width}}  {text}" for name, text in rows]

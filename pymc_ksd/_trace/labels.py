@@ -12,6 +12,7 @@ from pymc_ksd._types import Array
 from pymc_ksd.errors import KSDError, TraceMismatchError
 
 SAMPLE_DIMS = ("chain", "draw")
+Coords = Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -153,9 +154,31 @@ def _positions(found: pd.Index, wanted: pd.Index, name: str) -> Any:
     )
 
 
+def at_coords(group: xr.Dataset, coords: Coords) -> xr.Dataset:
+    """Select by label, and keep each dim so that its label still shows."""
+    labels = {
+        dim: value if isinstance(value, slice) else np.atleast_1d(value)
+        for dim, value in (coords or {}).items()
+    }
+    try:
+        chosen = group.sel(labels)
+    except (KeyError, ValueError) as error:
+        known = {
+            dim: list(group.get_index(dim)[:5]) for dim in group.dims if "ksd_" not in str(dim)
+        }
+        raise KSDError(f"coords={coords!r} is not in the results, which have {known}.") from error
+    if 0 in chosen.sizes.values():
+        raise KSDError(f"coords={coords!r} selects nothing. Give labels that the results hold.")
+    return chosen
+
+
 def unused(name: str, taken: Container[Any]) -> str:
     """Let a name of ours give way to the user's."""
     return unused(f"{name}_", taken) if name in taken else name
+
+
+def without_midnight(label: str) -> str:
+    return label.replace(" 00:00:00", "")
 
 
 def as_text(index: pd.Index) -> pd.Index:

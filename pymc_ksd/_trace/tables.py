@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -83,21 +84,31 @@ def select_reported(
     return select(sources, var_names, filter_vars)
 
 
-def element_labels(array: xr.DataArray) -> list[str]:
-    """Spell each element as ArviZ does: `theta[Choate]`."""
+def element_labels(array: xr.DataArray, labeller: Any = None) -> list[str]:
+    """Spell each element as ArviZ does, `theta[Choate]`; or as one of its labellers does."""
+    if labeller is not None:
+        places = itertools.product(*(enumerate(array.get_index(dim)) for dim in array.dims))
+        return [
+            labeller.make_label_flat(
+                array.name,
+                {dim: label for dim, (_, label) in zip(array.dims, place, strict=True)},
+                {dim: index for dim, (index, _) in zip(array.dims, place, strict=True)},
+            )
+            for place in places
+        ]
     indexes = [as_text(array.get_index(dim)) for dim in array.dims]
     if not indexes:
         return [str(array.name)]
     return [f"{array.name}[{', '.join(labels)}]" for labels in itertools.product(*indexes)]
 
 
-def tested_labels(array: xr.DataArray, scales: Iterable[str]) -> list[str]:
+def tested_labels(array: xr.DataArray, scales: Iterable[str], labeller: Any = None) -> list[str]:
     """Spell each element on the scale that was tested: `log(tau)`."""
-    pairs = zip(scales, element_labels(array), strict=True)
+    pairs = zip(scales, element_labels(array, labeller), strict=True)
     return [scale.replace("{}", label) for scale, label in pairs]
 
 
-def element_table(results: Results, names: Sequence[str]) -> pd.DataFrame:
+def element_table(results: Results, names: Sequence[str], labeller: Any = None) -> pd.DataFrame:
     """One row for each element: its statistics, its variable, and its name as it was tested."""
     labels, tested, variables, rows = [], [], [], []
     all_scales = results.setting("scales")
@@ -106,7 +117,7 @@ def element_table(results: Results, names: Sequence[str]) -> pd.DataFrame:
         own, scales = element_labels(array[..., 0]), all_scales[name]
         codes = array.sel({results.stat: "scale"}).values.ravel().astype(int)
         labels += own
-        tested += tested_labels(array[..., 0], (scales[code] for code in codes))
+        tested += tested_labels(array[..., 0], (scales[code] for code in codes), labeller)
         variables += [name] * len(own)
         rows.append(array.values.reshape(len(own), -1))
     table = pd.DataFrame(np.vstack(rows), labels, as_text(results.elements.get_index(results.stat)))

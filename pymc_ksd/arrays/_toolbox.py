@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from pymc_ksd._arguments import as_chains, as_count, as_kernel, as_sample, as_space, one_per_draw
 from pymc_ksd._runtime.blas import one_blas_thread
-from pymc_ksd._tools.means import METHODS, controlled_means
+from pymc_ksd._tools.means import controlled_means
 from pymc_ksd._tools.thinning import thin
 from pymc_ksd._tools.weights import least_on_simplex
 from pymc_ksd._tools.witness import split_by_eigenfunction, witness_at
@@ -35,7 +35,6 @@ class SteinMean:
     method: Array
 
 
-@one_blas_thread()
 def stein_mean(
     values: ArrayLike,
     draws: ArrayLike,
@@ -70,14 +69,12 @@ def stein_mean(
     >>> stein_mean(x**2, x, -x).mean.round(6)
     array([1., 1.])
     """
-    if method not in ("auto", *METHODS):
-        raise KSDError(f"method is {method!r}. Give 'auto' or one of {list(METHODS)}.")
     leading, given = np.shape(draws)[:-1], np.asarray(values, dtype=float)
     x, s = as_chains(draws, scores)
     if given.shape[: len(leading)] != leading or not np.isfinite(given).all():
         raise KSDError(f"Give finite values whose shape starts with {leading}, not {given.shape}.")
-    sample = as_sample(x, s, others=given.reshape(np.prod(leading), -1)).distinct()
-    found = controlled_means(sample, as_kernel(kernel), method)
+    rows = given.reshape(np.prod(leading), -1)
+    found = controlled_means(as_sample(x, s, others=rows), as_kernel(kernel), method)(rows)
     return SteinMean(*(part.reshape(given.shape[len(leading) :]) for part in found))
 
 

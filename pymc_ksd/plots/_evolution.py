@@ -6,10 +6,11 @@ import numpy as np
 from arviz_plots import PlotCollection
 
 from pymc_ksd._trace.containers import Trace, as_trace
+from pymc_ksd._trace.labels import Coords, at_coords
 from pymc_ksd._trace.results import require_results
 from pymc_ksd._trace.tables import VarNames, select_reported
 from pymc_ksd.plots._canvas import GREY, canvas
-from pymc_ksd.plots._selection import Coords, at_coords
+from pymc_ksd.plots._selection import variable_label
 
 MAX_NAMED = 8  # chains; more names do not fit beside the curves
 
@@ -21,6 +22,7 @@ def plot_ksd_evolution(
     filter_vars: Literal["like", "regex"] | None = None,
     coords: Coords = None,
     backend: str | None = None,
+    labeller: Any = None,
     **pc_kwargs: Any,
 ) -> PlotCollection:
     """Plot each chain's KSD against its number of draws. Bias shows as a plateau.
@@ -29,7 +31,7 @@ def plot_ksd_evolution(
 
     Parameters
     ----------
-    idata, filter_vars, backend, **pc_kwargs
+    idata, filter_vars, backend, labeller, **pc_kwargs
         As for `plot_ksd`.
     var_names : str or list of str, optional
         Variables to show, each in a panel. The default is one panel for all of them together.
@@ -46,7 +48,8 @@ def plot_ksd_evolution(
     if var_names is not None:
         names, _ = select_reported(results, var_names, filter_vars)
         running = joint["running_variable_ksd"].reindex(ksd_variable=names)
-        curves = dict(zip(names, running.values.T, strict=True))
+        titles = (variable_label(name, labeller) for name in names)
+        curves = dict(zip(titles, running.values.T, strict=True))
     chains = at_coords(joint[["chain_p_value"]], coords).get_index("chain")
     owner = joint.get_index("chain")[joint["running_chain"].values]
     counts = np.log10(joint["running_draws"].values)

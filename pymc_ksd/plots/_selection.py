@@ -1,18 +1,13 @@
 """Choose the results to plot."""
 
-from collections.abc import Mapping
+import re
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import xarray as xr
-
 from pymc_ksd._trace.containers import Trace, as_trace
+from pymc_ksd._trace.labels import Coords, at_coords
 from pymc_ksd._trace.results import Results, require_results
 from pymc_ksd._trace.tables import VarNames, select_reported
-from pymc_ksd.errors import KSDError
-
-Coords = Mapping[str, Any] | None
 
 
 def chosen_elements(
@@ -26,19 +21,10 @@ def chosen_elements(
     return replace(results, elements=elements, marginals=marginals), names
 
 
-def at_coords(group: xr.Dataset, coords: Coords) -> xr.Dataset:
-    """Select by label, and keep each dim so that its label still shows."""
-    labels = {
-        dim: value if isinstance(value, slice) else np.atleast_1d(value)
-        for dim, value in (coords or {}).items()
-    }
-    try:
-        chosen = group.sel(labels)
-    except (KeyError, ValueError) as error:
-        known = {
-            dim: list(group.get_index(dim)[:5]) for dim in group.dims if "ksd_" not in str(dim)
-        }
-        raise KSDError(f"coords={coords!r} is not in the results, which have {known}.") from error
-    if 0 in chosen.sizes.values():
-        raise KSDError(f"coords={coords!r} selects nothing. Give labels that the results hold.")
-    return chosen
+def variable_label(label: str, labeller: Any) -> str:
+    """Apply a labeller to a label that is already spelled: it can only rename the variable."""
+    if labeller is None:
+        return label
+    return re.sub(
+        r"[^()\[\]]+(?=\[|\)|$)", lambda name: labeller.var_name_to_str(name[0]), label, count=1
+    )

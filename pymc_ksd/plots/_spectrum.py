@@ -7,8 +7,8 @@ import xarray as xr
 from arviz_plots import PlotCollection
 
 from pymc_ksd._tools.witness import KINDS
+from pymc_ksd._trace.labels import Coords, at_coords
 from pymc_ksd.plots._canvas import canvas
-from pymc_ksd.plots._selection import Coords, at_coords
 from pymc_ksd.postprocess import spectrum
 
 

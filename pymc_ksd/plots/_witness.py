@@ -7,11 +7,12 @@ from arviz_plots import PlotCollection
 
 from pymc_ksd._arguments import as_alpha
 from pymc_ksd._trace.containers import Trace
-from pymc_ksd._trace.tables import VarNames, element_table
+from pymc_ksd._trace.labels import Coords
+from pymc_ksd._trace.tables import VarNames, element_table, worst_first
 from pymc_ksd._types import Array
 from pymc_ksd.errors import KSDError
 from pymc_ksd.plots._canvas import GREY, canvas
-from pymc_ksd.plots._selection import Coords, chosen_elements
+from pymc_ksd.plots._selection import chosen_elements
 
 BANDWIDTH = 0.35  # in sd; just enough to smooth 32 quantiles
 TITLES = {"clear": "Nothing found", "undecided": "Undecided", "off": ""}
@@ -26,6 +27,7 @@ def plot_witness(
     max_elements: int = 6,
     alpha: float = 0.01,
     backend: str | None = None,
+    labeller: Any = None,
     **pc_kwargs: Any,
 ) -> PlotCollection:
     """Plot the density of an element's draws, and where mass is in excess or lacking.
@@ -34,10 +36,10 @@ def plot_witness(
 
     Parameters
     ----------
-    idata, var_names, filter_vars, coords, alpha, backend, **pc_kwargs
+    idata, var_names, filter_vars, coords, alpha, backend, labeller, **pc_kwargs
         As for `plot_ksd`.
     max_elements : int, default 6
-        How many of the chosen continuous elements to show, worst first.
+        How many of the chosen continuous elements to show, each variable's worst first.
 
     Returns
     -------
@@ -47,14 +49,14 @@ def plot_witness(
     names = [name for name in names if name in results.marginals]
     if not names or max_elements < 1:
         raise KSDError("There is no element to show. Choose a continuous variable.")
-    table = element_table(results, names)
+    table = element_table(results, names, labeller)
     arrays = (
         results.marginals[name].transpose(..., *map(results.own, ("ksd_source", "ksd_quantile")))
         for name in names
     )
     quantiles = np.vstack([array.values.reshape(-1, *array.shape[-2:]) for array in arrays])
     size = np.nan_to_num(table["mean_shift"].abs() + np.log(table["sd_ratio"]).abs())
-    worst = np.argsort(-size, kind="stable")[:max_elements]
+    worst = worst_first(table, size)[:max_elements]
 
     collection, panels = canvas(len(worst), backend, (4.2, 3.2), 3, pc_kwargs)
     title = TITLES[results.conclusion.outcome(as_alpha(alpha))]

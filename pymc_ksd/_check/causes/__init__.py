@@ -12,6 +12,7 @@ FINDERS = (
     approximations.collapse,
     approximations.limits,
     geometry.improper,
+    geometry.correlation_of_a_random_walk,
     chains.warm_up,
     chains.modes,
     hierarchies.funnels,

@@ -10,6 +10,7 @@ from pymc_ksd._check.report import USUAL_ALPHA
 
 LEAST_TUNING = 150  # steps; with fewer, NUTS has hardly begun to learn its mass matrix
 APART = 10  # times the ESS within chains, over that of all; slowness alone leaves them alike
+APART_RHAT = 1.3  # one chain's long stay in a tail gives less
 CROSS = f"{REFINE}, which jumps between the modes; or pm.sample_smc."
 
 
@@ -40,7 +41,7 @@ def warm_up(run: Run) -> Iterator[Cause]:
             f"warm-up had not ended: chain {labels[chain]} is still on its way in for its first "
             f"{lengths.max():,} draws, furthest off in {run.name(column)}.",
             "tune_longer",
-            f"tune for longer, such as tune={steps:.0f}.",
+            f"tune for longer, such as tune={round(steps, -2):.0f}.",
             [column],
         )
 
@@ -72,7 +73,7 @@ def modes(run: Run) -> Iterator[Cause]:
 
 def separation(run: Run) -> Iterator[Cause]:
     """Chains that each mix well, and yet disagree, gain nothing from more draws."""
-    if _disagree(run):
+    if _disagree(run) and np.nanmax(run.case.mixing.rhat) > APART_RHAT:
         column = np.nanargmax(run.case.mixing.rhat)
         text = f"each chain mixes well, but around its own value of {run.name(column)}."
         yield run.cause(text, "cross_modes", CROSS, [column])

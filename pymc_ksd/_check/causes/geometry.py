@@ -121,10 +121,17 @@ def correlation(run: Run) -> Iterator[Cause]:
     )
 
 
+def correlation_of_a_random_walk(run: Run) -> Iterator[Cause]:
+    """No warm-up is long enough for steps that take no gradient."""
+    if run.record.kind == "chain" and not run.report.modes:
+        yield from list(ridge(run)) or correlation(run)
+
+
 def _gain(run: Run) -> float:
     """Estimate what a dense mass matrix would save, on draws that it was not fitted to."""
-    state = run.some
-    if not run.case.target.has_scores or min(state.points.shape[1], len(state.logp) // 20) < 2:
+    state, n_columns = run.some, run.some.points.shape[1]
+    state = state[state.logp > np.quantile(state.logp, 0.9) - 2 * n_columns - 10]  # no warm-up
+    if not run.case.target.has_scores or min(n_columns, len(state.logp) // 20) < 2:
         return 0.0
     if not (run.cost > WASTEFUL or (run.slow.any() and np.isnan(run.cost))):
         return 0.0

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pymc_ksd._chains.sample import State
 from pymc_ksd._check.budget import SUSPICIOUS
 from pymc_ksd._check.causes.run import REFINE, WASTEFUL, Cause, Run
 from pymc_ksd._check.sizes import ROUGH_ESS
@@ -52,7 +53,8 @@ def _pairs(run: Run) -> Iterator[_Pair]:
     scales = scales[(x.std(axis=0) * s.std(axis=0))[scales] > PINNED]
     for effects, own in zip(layout.variables, layout.columns, strict=True):
         parents = target.parents.get(effects.name, [])
-        for columns in _groups(effects, own):
+        groups = _groups(effects, own)
+        for columns in groups:
             # A non-centred variable has a fixed prior, and the data must pin most of its elements.
             informed = (
                 np.quantile((s[:, columns] ** 2).mean(axis=0), 0.25) * (x[:, columns] ** 2).mean()
@@ -63,7 +65,7 @@ def _pairs(run: Run) -> Iterator[_Pair]:
                 for c in scales
                 if run.name(c) in parents or (free and run.name(c) != effects.name)
             ]
-            stretches = _stretches(x[:, columns], s[:, columns], bool(parents)) if fitting else []
+            stretches = _stretches(run.some, columns, groups[1:], bool(parents)) if fitting else []
             for scale, stretch in ((c, each) for c in fitting for each in stretches):
                 gain, slope = _cancelled(x[:, scale], s[:, scale], stretch, bool(parents))
                 # The scale's column is the log of an sd, a variance or a precision.
@@ -77,9 +79,15 @@ def _groups(effects: Variable, own: slice) -> list[Array]:
     return [columns.ravel(), *(columns.reshape(-1, columns.shape[-1]).T if sliced else [])]
 
 
-def _stretches(x: Array, s: Array, centred: bool) -> list[Array]:
+def _stretches(state: State, columns: Array, slices: list[Array], centred: bool) -> list[Array]:
     """Return the score for stretching the effects, about each point that could be their centre."""
+    x, s = state.points[:, columns], state.scores[:, columns]
     centres = [np.median(x, axis=0), x.mean(axis=1, keepdims=True)] if centred else [0.0]
+    # Slopes that are correlated with intercepts shrink towards a line.
+    others = [state.points[:, part] for part in slices if not np.isin(part, columns).any()]
+    if centred and others:
+        design = np.dstack([np.ones(x.shape), *others])
+        centres.append((design @ (np.linalg.pinv(design) @ x[..., None]))[..., 0])
     return [((x - centre) * s).sum(axis=1) for centre in centres]
 
 
