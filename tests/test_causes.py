@@ -137,12 +137,9 @@ def test_a_fit_that_stopped_early(normal, rng):
 
 def test_divergences_are_placed_and_held_against_the_bias(normal, rng):
     posterior = group(make_trace({"x": rng.normal(size=(4, 500, 2))}, normal), "posterior")
-    stats = xr.Dataset(
-        {"diverging": posterior["x"][..., 1] > 2, "n_steps": posterior["x"][..., 0] * 0 + 3}
-    )
-    trace = from_groups(
-        posterior=posterior, sample_stats=stats.drop_vars("x_dim_0", errors="ignore")
-    )
+    second = posterior["x"].isel(x_dim_0=1, drop=True)
+    stats = xr.Dataset({"diverging": second > 2, "n_steps": second * 0 + 3})
+    trace = from_groups(posterior=posterior, sample_stats=stats)
     found = verdict(trace, normal)
     assert "divergences, mostly at high x[1]; no bias was found" in found["text"]
     assert found["causes"] == []

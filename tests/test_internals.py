@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 import pytest
 import xarray as xr
 from distributed import Client
-from helpers import PYMC_5, UNCOMPILED, from_groups
+from helpers import UNCOMPILED, from_groups
 from pytensor.graph import Constant, FunctionGraph
 
 from benchmarks.sweep.formulas import table
@@ -75,12 +75,11 @@ def test_topo_constant_folding():
     assert isinstance(graph.outputs[0], Constant)
 
 
-@pytest.mark.skipif(PYMC_5, reason="its PyTensor has no such rewrite")
-def test_without_unchecked_indexing_a_wild_index_is_an_error():
-    x, index = pt.vector(), pt.lvector()
-    mode = pytensor.compile.get_mode("NUMBA").excluding(internals.UNCHECKED_INDEXING)
-    with pytest.raises(IndexError):
-        pytensor.function([x, index], pt.exp(x[index]), mode=mode)(np.ones(2), np.array([0, 2]))
+def test_array_indices():
+    x, index = pt.matrix(), pt.lvector()
+    assert internals.array_indices(x[index].owner)[0] is index
+    assert internals.array_indices(x[1:, index].owner)[1] is index
+    assert internals.array_indices((x + 1).owner) == ()
 
 
 def test_bambi_tidy_and_bambi_terms():
@@ -95,5 +94,5 @@ def test_bambi_tidy_and_bambi_terms():
 
 
 def test_dasks_executor_holds_its_client():
-    with Client(n_workers=0, processes=False, dashboard_address=None, host="127.0.0.1") as client:
+    with Client(n_workers=0, dashboard_address=None, host="127.0.0.1") as client:
         assert vars(client.get_executor())["_client"] is client

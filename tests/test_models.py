@@ -156,7 +156,8 @@ def test_an_ordered_variable_names_the_gap(ascending, label, rng, capsys):
         pm.Normal("x", shape=3, transform=transforms.Ordered(ascending=ascending))
     x = np.sort(rng.normal(size=(4, 500, 3)))
     x[..., 2] += x[..., 2] - x[..., 1]
-    assert pk.diagnose(make_trace({"x": x if ascending else x[..., ::-1]}, model), model=model)
+    trace = make_trace({"x": x if ascending else x[..., ::-1]}, model)
+    assert pk.diagnose(trace, model=model)
     worst = capsys.readouterr().out.splitlines()[3]
     assert worst.startswith(f"  {label}") and "too high" in worst
     assert f"log_gap({label})" in labels_tested(trace)

@@ -218,3 +218,12 @@ def test_it_works_with_nowhere_to_write():
     # This locator alone finds no place for a file that is not in a zip archive.
     nowhere = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "ZipCacheLocator"}
     assert float(subprocess.check_output([sys.executable, "-c", code], env=nowhere)) > 0
+
+
+def test_a_count_that_is_an_index_is_never_moved_out_of_range(rng):
+    means = np.arange(5.0)
+    with pm.Model() as model:
+        pm.Normal("x", pt.as_tensor(means)[pm.Poisson("k", 0.01, shape=3)])
+    k = rng.integers(5, size=(2, 300, 3))
+    trace = pk.compute_ksd(make_trace({"k": k, "x": rng.normal(k)}, model), model=model)
+    assert pk.summary(trace)["mean_shift"].min() > 1

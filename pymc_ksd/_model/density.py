@@ -20,9 +20,9 @@ from pytensor.link.numba import NumbaLinker
 
 from pymc_ksd._model.coding import Coding
 from pymc_ksd._model.graphs import as_plain, is_large, typed_like, with_large_data_shared
-from pymc_ksd._model.internals import UNCHECKED_INDEXING, rewrite_pregrad
+from pymc_ksd._model.internals import rewrite_pregrad
 from pymc_ksd._model.structure import fingerprint, is_continuous
-from pymc_ksd._model.terms import log_density_terms, with_stable_logits
+from pymc_ksd._model.terms import log_density_terms, with_checked_indices, with_stable_logits
 from pymc_ksd._runtime.blas import one_blas_thread
 from pymc_ksd._runtime.executors import on_executor
 from pymc_ksd._runtime.interrupts import unwrapping_interrupts
@@ -60,15 +60,14 @@ class Density:
 
         total = clone_replace(pt.sum(list(terms.values())))  # rewriting works in place
         logp = with_stable_logits(rewrite_pregrad(total))
+        logp = with_checked_indices(logp, [variables[name] for name in discrete])
         try:
             score, self.no_gradient = self._gradient(logp), ""
         except (NotImplementedError, NullTypeGradError):
             score, self.no_gradient = pt.zeros_like(self._inputs[0]), self._lacking_gradient()
         outputs = self._on_flat_inputs([logp, score])
-        if isinstance((mode := get_mode(compile_kwargs.get("mode"))).linker, NumbaLinker):
+        if isinstance(get_mode(compile_kwargs.get("mode")).linker, NumbaLinker):
             outputs = with_large_data_shared(outputs)
-            if discrete:  # a move may try any index, and this rewrite drops the check of bounds
-                compile_kwargs = {**compile_kwargs, "mode": mode.excluding(UNCHECKED_INDEXING)}
         with model:  # pm.compile reads check_bounds from the context
             self._function = pm.compile(
                 self._inputs, outputs, **{"on_unused_input": "ignore", **compile_kwargs}

@@ -42,10 +42,9 @@ def describe(coding: Coding, shape: tuple[int, ...], values: Values) -> tuple[Va
         words = _words(
             coding if step is transform else Coding(coding.model, coding.rv, step), x, first
         )
+        words = words if words.shape == shape else words.flat[0]
         if name_of(step) in ("ordered", "partial_order"):  # the least element has no gap
             words = np.where(alone, "log({})" if getattr(step, "positive", 0) else "{}", words)
-        elif words.shape != shape:
-            words = words.flat[0]
         scales = np.frompyfunc(lambda outer, inner: outer.replace("{}", inner), 2, 1)(words, scales)
     scales = np.where(slopes < 0, "-" + np.asarray(scales, dtype=object), scales).astype(str)
     return Variable(name, shape, np.where(slopes < 0, -1.0, 1.0), reverse=reverse), scales

@@ -14,10 +14,11 @@ from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import find_rng_nodes, replace_vars_in_graphs, rewrite_pregrad
 from pytensor.graph.op import io_connection_pattern
 from pytensor.tensor.rewriting.basic import topo_constant_folding
+from pytensor.tensor.subtensor import AdvancedSubtensor, indices_from_subtensor
 
 __all__ = [
-    "UNCHECKED_INDEXING",
     "MinibatchOp",
+    "array_indices",
     "bambi_terms",
     "bambi_tidy",
     "default_transform",
@@ -32,7 +33,12 @@ __all__ = [
     "transformed_conditional_logp",
 ]
 
-UNCHECKED_INDEXING = "fuse_indexed_into_elemwise"  # a rewrite of PyTensor 3
+
+def array_indices(node: Any) -> tuple[Any, ...]:
+    """Return what a node indexes its first input with, axis by axis, if any of that is an array."""
+    if isinstance(node.op, AdvancedSubtensor):
+        return tuple(indices_from_subtensor(node.inputs[1:], node.op.idx_list))
+    return tuple(node.inputs[1:]) if type(node.op).__name__ == "AdvancedSubtensor1" else ()
 
 
 def bambi_tidy(model: Any, trace: Any) -> Any:

@@ -14,7 +14,7 @@ from pymc_ksd._model.elements import describe
 from pymc_ksd._model.posteriors import Posteriors
 from pymc_ksd._model.reading import Reading, blaming, read
 from pymc_ksd._model.structure import is_continuous, pymc_model
-from pymc_ksd._model.target import target_of_model
+from pymc_ksd._model.target import target_of_model, with_index_ranges
 from pymc_ksd._model.transforms import valid_coding
 from pymc_ksd._model.unconstrain import refuse, unconstrain
 from pymc_ksd._runtime.blas import one_blas_thread
@@ -123,7 +123,9 @@ class Scorer:
             )
             for kind in (target.continuous.variables, target.discrete.variables)
         )
-        return target, namings, density, points, integers.astype(np.int64)
+        integers = integers.astype(np.int64)
+        target = with_index_ranges(target, points[:1], integers[:1])
+        return target, namings, density, points, integers
 
 
 def score_traces(

@@ -19,6 +19,8 @@ from pymc_ksd._target.layout import Layout, Variable
 from pymc_ksd._target.target import EVALUATION_ERRORS, Target
 from pymc_ksd._types import Array
 
+MAX_STATES = 200
+
 
 def target_of_model(
     model: pm.Model, codings: Mapping[str, Coding], variables: Sequence[Variable], density: Density
@@ -40,6 +42,32 @@ def target_of_model(
         rough=density.no_gradient,
         much_data=density.much_data,
     )
+
+
+def with_index_ranges(target: Target, point: Array, discrete: Array) -> Target:
+    """Find variables that serve as a bare index, as a Markov chain's states do.
+
+    Their density wraps around below zero, where it should end. Moves among categories stay clear.
+    """
+    variables, layout = [], target.discrete
+    for variable, run in zip(layout.variables, layout.columns, strict=True):
+
+        def at(value: int, column: int = run.stop - 1) -> float:
+            changed = discrete.copy()
+            changed[0, column] = value
+            return target.at(point, changed).logp[0]
+
+        if (
+            not variable.n_categories
+            and discrete[0, run].min() >= 0
+            and np.isfinite(below := at(-1))
+        ):
+            count = next((value for value in range(MAX_STATES) if np.isnan(at(value))), 0)
+            variable = replace(
+                variable, n_categories=count * bool(count and at(count - 1) == below)
+            )
+        variables.append(variable)
+    return replace(target, discrete=Layout(tuple(variables)))
 
 
 def _n_categories(rv: Any) -> int:

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph import Constant, ancestors, graph_replace
+from pytensor.graph import Constant, FunctionGraph, ancestors, graph_replace
+from pytensor.raise_op import Assert
 
 from pymc_ksd._model.coding import Coding
 from pymc_ksd._model.graphs import as_plain, typed_like
 from pymc_ksd._model.internals import (
+    array_indices,
     find_rng_nodes,
     io_connection_pattern,
     replace_rvs_by_values,
@@ -31,6 +33,27 @@ def with_stable_logits(graph: Any) -> Any:
             if negated and len(rest) == 1 and _is(rest[0], pt.sigmoid):
                 stable[variable] = typed_like(variable, -pt.softplus(rest[0].owner.inputs[0]))
     return graph_replace(graph, stable, strict=False) if stable else graph
+
+
+def with_checked_indices(graph: Any, discrete: list[Any]) -> Any:
+    """A move may try any value as an index, and numba would read memory that is not ours."""
+    if not discrete:
+        return graph
+    checked, moved = FunctionGraph(outputs=[graph], clone=True, copy_inputs=False), set(discrete)
+    for node in checked.toposort():
+        if moved.isdisjoint(node.inputs):
+            continue
+        moved.update(node.outputs)
+        for axis, index in enumerate(array_indices(node)):
+            if isinstance(index, pt.TensorVariable) and index in moved and index.dtype != "bool":
+                size = node.inputs[0].shape[axis]
+                sound = Assert("An index is out of range.")(
+                    index, pt.all((index >= -size) & (index < size))
+                )
+                checked.change_node_input(
+                    node, node.inputs.index(index), sound, import_missing=True
+                )
+    return checked.outputs[0]
 
 
 def _is(variable: Any, op: Any) -> bool:

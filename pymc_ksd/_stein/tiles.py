@@ -154,9 +154,10 @@ def _compile(
         "(f8[:,:,:,::1], f8[:,:,::1], f8[:,::1], intp[:,::1], f8[:,:,:,::1], f8[:,:,::1], f8, b1, "
         "f8[:,:,::1], f8[:,::1], f8[:,::1], f8[:,:,::1])"
     )
-    options = _OPTIONS | {"nogil": True, "cache": built_in, "no_cfunc_wrapper": True}
+    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(add_tiles)
     try:
-        compiled = numba.njit(signature, **options)(add_tiles)
+        (_cached(compiled) if built_in else compiled).compile(signature)
+        compiled.disable_compile()
     except numba.TypingError as error:
         raise KSDError(
             f"Numba cannot compile {profile.__qualname__}. Make it a static method that returns φ, "
