@@ -4,6 +4,7 @@ Run `python -m benchmarks.speed [part ...]` on an idle machine, with the OpenBLA
 """
 
 import argparse
+import contextlib
 import json
 import os
 import subprocess
@@ -148,22 +149,56 @@ def functions():
         yield {"case": "{:,} × {:,}".format(*shape)} | seconds
 
 
+@contextlib.contextmanager
+def empty_caches():
+    """Give a folder, and a way to call a step of speed_traces with its caches there."""
+    with tempfile.TemporaryDirectory() as folder:
+        caches = {"NUMBA_CACHE_DIR": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
+        yield folder, lambda step, *given: in_new_process(f"speed_traces.{step}", *given, **caches)
+
+
 def traces():
-    """Each model starts from empty caches of compiled code. Later figures are medians."""
-    for name in "radon", "wells", "100,000 rows":
-        with tempfile.TemporaryDirectory() as folder:
-            caches = {"NUMBA_CACHE_DIR": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
-            first, *later = (
-                in_new_process("speed_traces.sample_and_check", name, f"{folder}/t.nc", **caches)
-                for _ in range(6)
-            )
-            alone = [
-                in_new_process("speed_traces.check_saved", name, f"{folder}/t.nc", **caches)
-                for _ in range(5)
-            ]
-        times = *first, *np.median(later, axis=0), np.median(alone)
-        keys = "first_sample", "first_check", "sample", "check_after", "check_alone"
-        yield {"case": name} | dict(zip(keys, times, strict=True))
+    """Each sampler starts from empty caches of compiled code. The faster one is the yardstick."""
+    from benchmarks.speed_traces import SET_ASIDE, TUNED_ON
+
+    for name in (*TUNED_ON, *SET_ASIDE):
+        found = []
+        for sampler in "nutpie", "pymc":
+            with empty_caches() as (folder, step):
+                cold, warm = (step("sample_and_check", name, sampler, f"{folder}/t") for _ in "ab")
+                found.append((cold, warm, step("check_saved", name, f"{folder}/t")))
+        cold, (_, warm, saved) = min(found)[0], min(found, key=lambda times: times[1])
+        yield {
+            "case": name,
+            "set_aside": name in SET_ASIDE,
+            "cold": cold,
+            "warm": warm,
+            "saved": saved,
+        }
+
+
+def fits():
+    """Each starts with our pass over pairs compiled, and nothing of the model."""
+    from benchmarks.speed_traces import SET_ASIDE, TUNED_ON
+
+    for name in (*TUNED_ON, *SET_ASIDE):
+        row = {"case": name, "set_aside": name in SET_ASIDE}
+        for function in "diagnose", "refine":
+            with empty_caches() as (_, step):
+                step("compile_pairs")
+                row[function] = step("after_advi", name, function)
+        with empty_caches() as (_, step):
+            row["nutpie"] = step("nutpie_to_ess", name)
+        yield row
+
+
+def cores():
+    one, every = (
+        in_new_process("speed_traces.slow_gradient", NUMBA_NUM_THREADS=n, OPENBLAS_NUM_THREADS=n)
+        for n in "12"
+    )
+    for case in one:
+        yield {"case": case, "one": one[case], "two": every[case]}
 
 
 IMPORTS = """
@@ -189,7 +224,7 @@ def start_up():
     yield {"case": "`summary`, 4,000 × 10,000", "seconds": timed(lambda: pk.summary(trace))[0]}
 
 
-BY_PYMC = traces, start_up
+BY_PYMC = traces, fits, cores, start_up
 ON_ARRAYS = values, blas, kernel_costs, thinning, weights, runtime
 PARTS = (*ON_ARRAYS, functions, scale, interrupts, *BY_PYMC)
 

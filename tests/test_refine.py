@@ -60,7 +60,9 @@ def test_the_trace_is_an_ordinary_one_and_the_input_is_untouched(fitted, monkeyp
 
 def test_bambi_gets_the_intercept_that_it_stores():
     model = bambi.Model("y ~ x + sex + (1|g)", data := formulas.table())
-    draws = model.fit(inference_method="vi", n=3000, progressbar=False, random_seed=1).sample(500)
+    draws = model.fit(inference_method="vi", n=3000, progressbar=False, random_seed=1).sample(
+        500, random_seed=1
+    )
     trace = pk.refine(draws, model=model)
     assert verdict(trace, model, alpha=0.001)["outcome"] == "clear"
     model.predict(trace)

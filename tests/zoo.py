@@ -36,10 +36,6 @@ def rough(pattern):
     return refused(pattern, ROUGH)
 
 
-def since_pymc_6(pattern):
-    return refused(pattern) if PYMC_5 else supported
-
-
 def by_rejection(rng, propose, log_likelihood):
     """Return exact draws, from those that `propose(n)` takes from the prior."""
     draws = propose(200_000)
@@ -124,12 +120,12 @@ def ordered_in_place_of_default(rng):
     return {"x": np.sort(rng.uniform(size=(*SHAPE, 3)))}
 
 
-@since_pymc_6("x must be positive definite")
+@(rough("zero as x varies") if PYMC_5 else supported)
 def lkj_corr(rng):
     pm.LKJCorr("x", n=3, eta=1)
 
 
-@since_pymc_6("x must be positive definite")
+@(refused("x has a fixed sum or is symmetric") if PYMC_5 else supported)
 def wishart(rng):
     pm.Wishart("x", nu=5, V=np.eye(2) + 0.5)
     return {"x": stats.wishart(5, np.eye(2) + 0.5).rvs(SHAPE, random_state=rng)}

@@ -3,8 +3,10 @@
 import argparse
 import importlib
 import json
+import logging
 import multiprocessing
 import os
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -17,6 +19,8 @@ PARTS = (
 
 def run_case(job):
     part, case, settings = job
+    logging.disable(logging.ERROR)
+    warnings.simplefilter("ignore")
     row = {"case": case} | importlib.import_module(f"benchmarks.study.{part}").run(case, settings)
     shown = {k: round(v, 3) if isinstance(v, float) else v for k, v in row.items()}
     print({k: v for k, v in shown.items() if not k.startswith("_")}, flush=True)

@@ -35,7 +35,7 @@ def of(name):
         found = {"compile": time.perf_counter() - start}
         for kind in N_DRAWS:
             slow = kind == "low_rank" and compiled.n_dim > 100  # its tuning then takes minutes
-            runs = [_cost(compiled, names, kind, seed) for seed in range(1 if slow else N_SEEDS)]
+            runs = [cost(compiled, names, kind, seed) for seed in range(1 if slow else N_SEEDS)]
             found[kind] = np.median(runs, axis=0).tolist()
         long = _sample(compiled, draws=5000, seed=9, target_accept=0.95)["posterior"]
         fits.CACHE.mkdir(exist_ok=True)
@@ -44,14 +44,14 @@ def of(name):
     return json.loads(path.read_text()), fits.posterior_of(dict(np.load(path.with_suffix(".npz"))))
 
 
-def _sample(compiled, **settings):
-    return nutpie.sample(compiled, chains=4, cores=1, progress_bar=False, **settings)
+def _sample(compiled, cores=1, **settings):
+    return nutpie.sample(compiled, chains=4, cores=cores, progress_bar=False, **settings)
 
 
-def _cost(compiled, names, kind, seed):
+def cost(compiled, names, kind, seed, cores=1):
     """Count the warm-up and the shortest run that suffices, or extrapolate from the whole run."""
     start = time.perf_counter()
-    trace = _sample(compiled, draws=N_DRAWS[kind], seed=seed, adaptation=kind)
+    trace = _sample(compiled, cores, draws=N_DRAWS[kind], seed=seed, adaptation=kind)
     seconds = time.perf_counter() - start
     warm_up = int(trace["warmup_sample_stats"]["n_steps"].sum())
     steps, chains = trace["sample_stats"]["n_steps"].values, columns(trace["posterior"], names)

@@ -2,8 +2,6 @@
 
 import functools
 import json
-import logging
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -24,9 +22,6 @@ QUIET = {"progressbar": False}
 SAMPLING = {"chains": 4, "cores": 1, "compute_convergence_checks": False, **QUIET}
 APPROXIMATIONS = ("advi", "early_advi", "full_rank", "laplace", "pathfinder")
 
-logging.getLogger("pymc").setLevel(logging.CRITICAL)
-logging.getLogger("pymc_extras").setLevel(logging.CRITICAL)
-warnings.simplefilter("ignore")
 model_named = functools.cache(models.build)
 
 

@@ -17,16 +17,16 @@ ALPHA = 0.001
 
 def verdict(trace, model):
     with contextlib.redirect_stdout(io.StringIO()) as printed:
-        pk.diagnose(trace, model=model, alpha=ALPHA, progressbar=False)
+        pk.diagnose(trace, model=model, alpha=ALPHA, tolerance=0, progressbar=False)
     return printed.getvalue()
 
 
 def is_blamed(text):
-    return text.startswith(("These draws do not follow", "These draws differ"))
+    return text.startswith("These draws do not follow")
 
 
-def prior_draws(rv, count):
-    return pm.draw(getattr(rv, "values", rv), count, random_seed=1, mode="FAST_COMPILE")
+def prior_draws(rv, count, seed=1):
+    return pm.draw(getattr(rv, "values", rv), count, random_seed=seed, mode="FAST_COMPILE")
 
 
 def judge(build, exact=prior_draws):

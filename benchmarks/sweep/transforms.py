@@ -42,6 +42,7 @@ PRIORS = {
     "Dirichlet": functools.partial(pm.Dirichlet, "x", [3.0, 4, 5]),
     "ZeroSumNormal": functools.partial(pm.ZeroSumNormal, "x", shape=3),
 }
+UNREWRITTEN = pytensor.compile.Mode("py", None)
 ORDERS = ("Ordered", "descending", "positive Ordered", "PartialOrder")
 USUAL = (*ORDERS, "LogTransform", "LogExpM1", "LogOddsTransform", "Interval", "IntervalTransform")
 PAIRS = {
@@ -71,16 +72,18 @@ def run(prior, place, name):
 
     def within_range(rv, count):
         """A transform that does not reach all of the support cuts the prior down."""
-        draws, transform = prior_draws(rv, 100 * count), models[0].rvs_to_transforms[rv]
+        x, rows, transform = rv.type(), pt.matrix(), models[0].rvs_to_transforms[rv]
+        back = x
         if transform is not None:
-            x = rv.type()
             back = transform.backward(transform.forward(x, *rv.owner.inputs), *rv.owner.inputs)
-            rows = pt.matrix()
-            back = pytensor.graph.vectorize_graph(back, {x: rows})
+        back, kept = pytensor.graph.vectorize_graph(back, {x: rows}), np.empty((0, 3))
+        for seed in range(100):
+            draws = prior_draws(rv, count, seed)
             with np.errstate(all="ignore"):
-                back = back.eval({rows: draws}, mode=pytensor.compile.Mode("py", None))
-            draws = draws[np.isclose(back, draws).all(axis=1)]
-        return draws[:count].reshape(count, -1)
+                again = back.eval({rows: draws}, mode=UNREWRITTEN)
+            if len(kept := np.vstack([kept, draws[np.isclose(again, draws).all(axis=1)]])) >= count:
+                break
+        return kept[:count].reshape(count, -1)
 
     return judge(build, within_range)
 

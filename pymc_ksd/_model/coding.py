@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pytensor.graph import rewrite_graph
 
-from pymc_ksd._model.graphs import OnDraws, lowered
+from pymc_ksd._model.graphs import OnDraws, lowered, rewritten
 from pymc_ksd._types import Array
 
 Values = Mapping[str, Array]
@@ -65,7 +64,7 @@ class Coding:
         graph = self.transform.forward(x, *self.rv.owner.inputs)
         if OnDraws(self.model, [graph], x).parents:  # rewriting would copy them
             return self._forward
-        stable = rewrite_graph(lowered(graph), include=("canonicalize", "stabilize"), clone=True)
+        stable = rewritten(lowered(graph), "canonicalize", "stabilize")
         return OnDraws(self.model, [stable], x)
 
     @functools.cached_property

@@ -4,6 +4,7 @@ import copy
 import functools
 import math
 import threading
+import time
 from collections.abc import Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -16,6 +17,7 @@ from pytensor.compile import get_mode
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import ancestors, clone_replace, graph_replace
 from pytensor.graph.basic import equal_computations
+from pytensor.link.jax import JAXLinker
 from pytensor.link.numba import NumbaLinker
 
 from pymc_ksd._model.coding import Coding
@@ -24,14 +26,15 @@ from pymc_ksd._model.internals import rewrite_pregrad
 from pymc_ksd._model.structure import fingerprint, is_continuous
 from pymc_ksd._model.terms import log_density_terms, with_checked_indices, with_stable_logits
 from pymc_ksd._runtime.blas import one_blas_thread
-from pymc_ksd._runtime.executors import on_executor
+from pymc_ksd._runtime.executors import on_executor, on_own_workers
 from pymc_ksd._runtime.interrupts import unwrapping_interrupts
-from pymc_ksd._runtime.threads import Map
+from pymc_ksd._runtime.threads import Map, n_threads, runs
 from pymc_ksd._target.target import EVALUATION_ERRORS
 from pymc_ksd._types import Array
 
 Named = Mapping[str, Any]
-POINTS_PER_TASK = 16  # so that the 64 walkers keep four workers busy
+POINTS_PER_TASK = 16  # few enough for Ctrl-C to be noticed
+SLOW_GRADIENT, PATIENCE = 3e-4, 0.1  # seconds for one, and in all; a worker starts in about 0.03
 
 _thread = threading.local()  # a compiled model is not safe to share between threads
 
@@ -66,7 +69,7 @@ class Density:
         except (NotImplementedError, NullTypeGradError):
             score, self.no_gradient = pt.zeros_like(self._inputs[0]), self._lacking_gradient()
         outputs = self._on_flat_inputs([logp, score])
-        if isinstance(get_mode(compile_kwargs.get("mode")).linker, NumbaLinker):
+        if isinstance(linker := get_mode(compile_kwargs.get("mode")).linker, NumbaLinker):
             outputs = with_large_data_shared(outputs)
         with model:  # pm.compile reads check_bounds from the context
             self._function = pm.compile(
@@ -74,7 +77,8 @@ class Density:
             )
         self._function.trust_input = True
         self._spread: Map | None = None
-        self.n_evaluations = 0
+        self.n_evaluations, self._least_spread, self._slow_seconds = 0, 1, 0.0
+        self._may_fork = not isinstance(linker, JAXLinker)  # its threads do not survive a fork
         self.much_data = any(map(is_large, ancestors(outputs)))
 
     def on_current_executor(self) -> "Density":
@@ -85,17 +89,31 @@ class Density:
     def __call__(self, points: Array, discrete: Array) -> tuple[Array, Array]:
         """Return log densities and scores; NaN where the model cannot be evaluated."""
         self.n_evaluations += len(points)
-        if self._spread is None or len(points) <= POINTS_PER_TASK:
-            return self._evaluate((points, discrete))
-        cuts = range(POINTS_PER_TASK, len(points), POINTS_PER_TASK)
-        batches = zip(np.split(points, cuts), np.split(discrete, cuts), strict=True)
-        logp, scores = zip(*self._spread(batches), strict=True)
-        return np.concatenate(logp), np.concatenate(scores)
+        if self._spread and len(points) >= self._least_spread:
+            size = min(math.ceil(len(points) / n_threads()), POINTS_PER_TASK)
+            batches = ((points[run], discrete[run]) for run in runs(len(points), size))
+            logp, scores = zip(*self._spread(batches), strict=True)
+            return np.concatenate(logp), np.concatenate(scores)
+        started, found = time.perf_counter(), self._evaluate((points, discrete))
+        if self._may_fork and len(points) > 1:
+            self._watch(time.perf_counter() - started, len(points))
+        return found
+
+    def _watch(self, seconds: float, count: int) -> None:
+        """Call in the other cores once gradients prove slow. The results stay the same."""
+        # The first call's time may be that of compiling, so it counts for little.
+        self._slow_seconds += min(seconds, PATIENCE / 2) * (seconds > SLOW_GRADIENT * count)
+        if self._slow_seconds > PATIENCE:
+            self._spread, self._least_spread, self._may_fork = (
+                on_own_workers(self._evaluate),
+                2,
+                False,
+            )
 
     @property
     def batch_size(self) -> int:
         """How many points to pass at once, to keep workers busy and a progress bar moving."""
-        return 100 if self._spread is None else 64 * POINTS_PER_TASK
+        return 64 if self._spread is None else 32 * POINTS_PER_TASK
 
     def _evaluate(self, batch: tuple[Array, Array]) -> tuple[Array, Array]:
         points, discrete = (np.require(rows, requirements=["C", "A", "W"]) for rows in batch)

@@ -8,7 +8,14 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph import FunctionGraph, ancestors, graph_replace, rewrite_graph, vectorize_graph
+from pytensor.graph import (
+    FunctionGraph,
+    ancestors,
+    clone_replace,
+    graph_replace,
+    rewrite_graph,
+    vectorize_graph,
+)
 from pytensor.graph.traversal import explicit_graph_inputs
 from pytensor.tensor.random.type import RandomType
 
@@ -69,6 +76,7 @@ class OnDraws:
         self._graphs = [as_plain(graph) for graph in graphs]
         found = set(ancestors(self._graphs, blockers=model.basic_RVs))
         self.parents = [rv for rv in model.free_RVs if rv in found]
+        self._observed = [rv for rv in model.observed_RVs if rv in found]
         self.is_random = any(isinstance(variable.type, RandomType) for variable in found)
         self._function: Callable[..., list[Array]] | None = None
 
@@ -80,17 +88,22 @@ class OnDraws:
             model = self._model
             inputs = [pt.tensor(dtype=array.dtype, shape=array.shape[1:]) for array in arrays]
             stand_ins = {v: typed_like(v, i) for v, i in zip(variables, inputs, strict=True)}
-            stand_ins |= {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+            stand_ins |= {rv: model.rvs_to_values[rv] for rv in self._observed}
             self._function = batched(inputs, replace_vars_in_graphs(self._graphs, stand_ins))
         with np.errstate(all="ignore"):
             return self._function(len([*rows, *values.values()][0]), *arrays)
+
+
+def rewritten(graph: Any, *rewrites: str) -> Any:
+    """Rewrite a copy that keeps the graph's inputs, which PyTensor 2's own copy does not."""
+    return rewrite_graph(clone_replace(graph), include=rewrites, clone=False)
 
 
 def lowered(graph: Any) -> Any:
     """Return the graph on plain tensors alone."""
     # Asking for this rewrite before it is registered would break a later import of pymc.dims.
     if any(hasattr(variable.type, "dims") for variable in ancestors([graph])):
-        return rewrite_graph(as_plain(graph), include=("lower_xtensor",), clone=True)
+        return rewritten(as_plain(graph), "lower_xtensor")
     return graph
 
 

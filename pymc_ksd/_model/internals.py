@@ -14,7 +14,7 @@ from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import find_rng_nodes, replace_vars_in_graphs, rewrite_pregrad
 from pytensor.graph.op import io_connection_pattern
 from pytensor.tensor.rewriting.basic import topo_constant_folding
-from pytensor.tensor.subtensor import AdvancedSubtensor, indices_from_subtensor
+from pytensor.tensor.subtensor import indices_from_subtensor
 
 __all__ = [
     "MinibatchOp",
@@ -36,9 +36,11 @@ __all__ = [
 
 def array_indices(node: Any) -> tuple[Any, ...]:
     """Return what a node indexes its first input with, axis by axis, if any of that is an array."""
-    if isinstance(node.op, AdvancedSubtensor):
-        return tuple(indices_from_subtensor(node.inputs[1:], node.op.idx_list))
-    return tuple(node.inputs[1:]) if type(node.op).__name__ == "AdvancedSubtensor1" else ()
+    if type(node.op).__name__ not in ("AdvancedSubtensor", "AdvancedSubtensor1"):
+        return ()
+    # Only PyTensor 3 keeps the slices apart from the inputs.
+    places = getattr(node.op, "idx_list", None)
+    return tuple(indices_from_subtensor(node.inputs[1:], places) if places else node.inputs[1:])
 
 
 def bambi_tidy(model: Any, trace: Any) -> Any:

@@ -18,9 +18,8 @@ from pymc_ksd._model.target import target_of_model, with_index_ranges
 from pymc_ksd._model.transforms import valid_coding
 from pymc_ksd._model.unconstrain import refuse, unconstrain
 from pymc_ksd._runtime.blas import one_blas_thread
-from pymc_ksd._runtime.progress import track
+from pymc_ksd._runtime.progress import advancing
 from pymc_ksd._runtime.rows import Rows, each_row, spaced
-from pymc_ksd._runtime.threads import runs
 from pymc_ksd._target.target import Target
 from pymc_ksd._trace.containers import Trace
 from pymc_ksd._trace.scored import Naming, Scored
@@ -89,8 +88,10 @@ class Scorer:
     def _score(self, reading: Reading, codings: Mapping[str, Coding]) -> Scored:
         target, namings, density, points, integers = self._unconstrained(reading, codings)
         logp, scores = np.empty(len(points)), np.empty(points.shape)
-        with one_blas_thread(spare_scipy=density.much_data):
-            for batch in track(runs(len(points), density.batch_size), "Scoring draws"):
+        batch = slice(0)
+        with one_blas_thread(spare_scipy=density.much_data), advancing("Scoring draws") as show:
+            while (batch := slice(batch.stop, batch.stop + density.batch_size)).start < len(points):
+                show(batch.start / len(points))
                 logp[batch], scores[batch] = density(points[batch], integers[batch])
         chains = reading.posterior.get_index("chain").to_numpy()
         sample = Sample.of(points, integers, logp, scores, chains)
@@ -108,7 +109,7 @@ class Scorer:
             if rows.size:
                 variable, scales = describe(coding, rows.shape[1:], reading.values)
                 if name in reading.centred:
-                    scales = np.char.replace(scales, "{}", "centred({})")
+                    scales = np.vectorize(lambda scale: scale.format("centred({})"))(scales)
                 namings[name] = Naming(coding.variable.name, reading.labelled[name], scales)
                 variables.append(variable)
 

@@ -1,9 +1,11 @@
 """Choose for each variable a transform under which Stein's identity holds."""
 
+import contextlib
 import warnings
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.transforms import Chain, Transform
 
@@ -12,6 +14,7 @@ from pymc_ksd._model.graphs import as_plain, typed_like
 from pymc_ksd._model.internals import default_transform
 from pymc_ksd._target.target import EVALUATION_ERRORS
 from pymc_ksd._types import Array
+from pymc_ksd.errors import UnsupportedModelError
 
 PROBE_SIZES = np.geomspace(0.01, 1e6, 96)  # of unconstrained values; a bound can be anywhere
 
@@ -60,7 +63,40 @@ def valid_coding(own: Coding, draws: Values) -> Coding:
     if best.transform is not None and _wraps(best, values):
         # Only two cuts are on offer, so that the draws' chance errors do not choose it.
         return Coding(model, rv, CutCircle(np.where(np.cos(x).mean(axis=0) < -0.2, np.pi, 0.0)))
+    if best.transform is not None and _folds(best, values):
+        raise UnsupportedModelError(
+            f"The transform of {rv.name} maps several unconstrained values to one draw, so the "
+            "sampler's own values cannot be recovered. Use a transform that is one to one."
+        )
+    if best.transform is None and _is_constrained(rv, x):
+        raise UnsupportedModelError(
+            f"{rv.name} has a fixed sum or is symmetric, and no transform removes that constraint, "
+            "so its draws have no density. Leave its default transform on, or use LKJCholeskyCov."
+        )
     return best
+
+
+def _folds(coding: Coding, values: Values) -> bool:
+    u = np.random.default_rng(0).uniform(
+        -3, 3, coding.forward(values[coding.rv.name], values).shape
+    )
+    again = coding.forward(coding.backward(u, values), values)
+    return bool(np.mean(np.isfinite(again) & (np.abs(again - u) > 1)) > 0.2)
+
+
+def _is_constrained(rv: Any, x: Array) -> bool:
+    """Whether the draws vary but keep a sum or a symmetry, and the prior keeps the same."""
+    invariants: list[Any] = [
+        lambda v, axis=axis: v.sum(axis) for axis in range(1, x.ndim) if x.shape[axis] > 1
+    ]
+    if x.ndim > 2 and x.shape[-1] == x.shape[-2] > 1:
+        invariants.append(lambda v: v - v.swapaxes(-1, -2))
+    rounding = 1e-5 * np.ptp(x, axis=0).max()
+    for invariant in (each for each in invariants if np.ptp(each(x), axis=0).max() < rounding):
+        with contextlib.suppress(*EVALUATION_ERRORS):
+            prior = pm.draw(as_plain(rv), random_seed=0, mode="FAST_COMPILE")[None]
+            return np.allclose(invariant(prior), invariant(x[:1]), atol=10 * rounding)
+    return False
 
 
 def _without_walls(own: Coding, usual: Any, values: Values) -> Coding:

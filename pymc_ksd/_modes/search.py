@@ -67,28 +67,40 @@ class Search:
         """Return the peaks away from the draws that hold a share of the mass worth reporting."""
         found: list[Peak] = []
 
-        def on_a_peak(point: Array) -> bool:
-            return any(peak.squared_radius(point[None]) < self._near for peak in found)
+        def on_a_peak(points: Array) -> Array:
+            near = [peak.squared_radius(points) < self._near for peak in found]
+            return np.any([np.zeros(len(points), dtype=bool), *near], axis=0)
 
-        def known(point: Array) -> bool:
-            return bool(self._from_home(point[None]) < self._near or on_a_peak(point))
+        def known(points: Array) -> Array:
+            return (self._from_home(points) < self._near) | on_a_peak(points)
+
+        def done(points: Array) -> Array:
+            return known(points) | (self._budget - len(points) < reserve - STEPS_PER_CLIMB)
 
         reserve = 2 * (self._sample.draws.shape[1] + 1 + IMPORTANCE_DRAWS + STEPS_PER_CLIMB) + 50
-        for start in self._starts(rng):
-            if self._budget < reserve:
-                break
-            top = self._climb(start, STEPS_PER_CLIMB, known).points[0]
-            if not known(top) and self._across_a_valley(top) and (peak := self._weigh(top, rng)):
-                found.append(peak)
+        starts, cost = self._starts(rng), STEPS_PER_CLIMB / 2
+        while len(starts) and self._budget >= reserve:
+            # As many climb together as the budget is likely to see to the top.
+            before, count = self._budget, int(np.clip((self._budget - reserve) / cost / 2, 1, 64))
+            tops, starts = self._climb(starts[:count], STEPS_PER_CLIMB, done), starts[count:]
+            cost = (before - self._budget) / len(tops.logp)
+            for top in tops.points[np.argsort(-tops.logp)]:
+                if (
+                    known(top[None])[0]
+                    or self._budget < reserve / 2
+                    or not self._across_a_valley(top)
+                ):
+                    continue
+                if peak := self._weigh(top, rng):
+                    found.append(peak)
         if not any(map(self._matters, found)):
             return []
         # Draws that lie on a peak's slope have not missed a mode. They are just misplaced.
         # The climb starts at a typical draw, since a few may have strayed into the other mode.
         draws, home = self._sample.draws, self._homes[0]
         typical = draws[each_row(home.squared_radius, draws).argmin()]
-        own = self._climb(typical, self._budget - reserve // 2 + STEPS_PER_CLIMB, on_a_peak).points[
-            0
-        ]
+        steps = max(self._budget - reserve // 2, 0) + STEPS_PER_CLIMB
+        (own,) = self._climb(typical[None], steps, on_a_peak).points
         self._own = self._weigh(own, rng, away=False)
         others = [peak for peak in found if peak.squared_radius(own[None]) >= self._near]
         self._leave_out(others)
@@ -111,10 +123,7 @@ class Search:
     @np.errstate(all="ignore")
     def equally_high(self, first: Array, second: Array) -> bool:
         """Whether the summits above two points are, as any symmetry of the density makes them."""
-        heights = [
-            self._climb(x, 3 * STEPS_PER_CLIMB, lambda point: False).logp[0]
-            for x in (first, second)
-        ]
+        heights = self._climb(np.array([first, second]), 3 * STEPS_PER_CLIMB, lambda x: False).logp
         return abs(heights[0] - heights[1]) < SAME_HEIGHT + 100 * self._target.epsilon * abs(
             heights[0]
         )
@@ -146,8 +155,8 @@ class Search:
         logp = self._at(home + np.outer([0, 1, 0.25, 0.5, 0.75, 0.9], top - home)).logp
         return not logp[2:].min() >= logp[:2].min()
 
-    def _climb(self, start: Array, steps: int, known: Callable[[Array], bool]) -> State:
-        return climb(self._at, start, self._homes[0].covariance, steps, known)
+    def _climb(self, starts: Array, steps: int, done: Callable[[Array], Array | bool]) -> State:
+        return climb(self._at, starts, self._homes[0].covariance, steps, done)
 
     def _weigh(self, top: Array, rng: np.random.Generator, away: bool = True) -> Peak | None:
         """Fit a Gaussian at a summit, and weigh it by importance sampling; None if it is no summit.

@@ -21,6 +21,7 @@ EAGERNESS = 0.75  # a fair flag that flipped at every step would never forget it
 N_REPEATS = 3  # of a slide or a contraction; together they cost less than a Hamiltonian move
 STEPS_TO_SUMMIT = 60  # a rough summit serves
 SLOW = 0.3  # a mean squared jump over the variance; independent draws have 2
+RUNAWAY = 1e60  # only an improper density leads there, and tuning would overflow
 FAR_OUT = 10.0  # in sd, judged by the bulk; only a heavy tail reaches there
 
 
@@ -60,7 +61,7 @@ class Walkers:
             self.hamiltonian, self._step = Hamiltonian(covariance, None, 1.0), n_columns**-0.25
             best = given[np.array([given.logp.argmax()])]
             self._summit = climb(
-                lambda x: target.at(x, best.discrete), best.points[0], covariance, STEPS_TO_SUMMIT
+                lambda x: target.at(x, best.discrete), best.points, covariance, STEPS_TO_SUMMIT
             ).points[0]
         self._slow = np.zeros(sample.draws.shape[1], dtype=bool)
         self._n_moves = 0  # since they last climbed; the step's tuning fades with it
@@ -84,8 +85,9 @@ class Walkers:
         for proposal in self._proposals + ([self.jump] * 2 if self.jump else []):
             moved = move(proposal, state, target, rng)
             state = moved.where(rng.uniform(size=N_WALKERS) < EAGERNESS, state)
-        self.state, self._n_moves = state, self._n_moves + 1
-        return state
+        tame = np.abs(np.hstack([state.points, state.scores])).max(axis=1, initial=0) < RUNAWAY
+        self.state, self._n_moves = state.where(tame, self.state), self._n_moves + 1
+        return self.state
 
     def adapt(self, states: list[State]) -> bool:
         """Tune the moves to these latest states. Return whether those may be posterior draws."""

@@ -14,6 +14,7 @@ from typing import Any
 import cloudpickle
 
 from pymc_ksd._runtime.blas import one_blas_thread
+from pymc_ksd._runtime.processes import can_fork, on_processes
 from pymc_ksd._runtime.threads import Map, on_threads, runs
 from pymc_ksd.errors import KSDError
 
@@ -22,6 +23,7 @@ MESSAGE_BYTES = 2**28  # well within the largest message that Dask's scheduler t
 PATIENCE = 600  # seconds that a worker waits for the model
 
 _executor: ContextVar[Executor | None] = ContextVar("executor", default=None)
+_call: ContextVar[contextlib.ExitStack | None] = ContextVar("call", default=None)
 _one_download_at_a_time = threading.Lock()
 _worker = threading.local()  # a compiled model is not safe to share between threads
 
@@ -54,17 +56,22 @@ class _Parcel:
 
 @contextlib.contextmanager
 def using(executor: Executor | None) -> Iterator[None]:
-    """Send the scoring and the tiles within this block to `executor`."""
+    """Send the model's evaluations and the tiles within this block to `executor`."""
     if not (executor is None or isinstance(executor, Executor)):
         raise KSDError(
             f"executor is a {type(executor).__name__}. Give a concurrent.futures.Executor; "
             "for Dask, client.get_executor()."
         )
-    token = _executor.set(executor)
-    try:
+    with contextlib.ExitStack() as call:
+        call.callback(_executor.reset, _executor.set(executor))
+        call.callback(_call.reset, _call.set(call))
         yield
-    finally:
-        _executor.reset(token)
+
+
+def on_own_workers(function: Callable[[Any], Any]) -> Map | None:
+    """Start workers that last until the enclosing `using` block ends, if that can be done."""
+    call = _call.get()
+    return call.enter_context(on_processes(function)) if call and can_fork() else None
 
 
 def on_executor(function: Callable[[Any], Any]) -> Map | None:

@@ -69,5 +69,6 @@ def with_groups(trace: Trace, groups: Mapping[str, xr.Dataset], in_place: bool) 
         trace = from_groups(trace, like=trace)
     for name in groups.keys() & set(trace):
         delattr(trace, name)
-    trace.add_groups({name: group for name, group in groups.items() if group})
+    if filled := {name: group for name, group in groups.items() if group}:
+        trace.add_groups(filled)
     return trace

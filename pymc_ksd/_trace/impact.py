@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_base import rcParams
 
 from pymc_ksd._arguments import is_number
 from pymc_ksd._check import tolerance
@@ -27,6 +26,8 @@ N_STORED = 12  # rows for the verdict
 
 
 def as_probability(ci_prob: float | None) -> float:
+    from arviz_base import rcParams  # slow to import, and draws that are right never need it
+
     ci_prob = rcParams["stats.ci_prob"] if ci_prob is None else ci_prob
     if not (is_number(ci_prob) and 0 < ci_prob < 1):
         raise KSDError(f"ci_prob is {ci_prob!r}. Give a probability between 0 and 1, such as 0.9.")

@@ -40,11 +40,11 @@ def examine(case: Case) -> Evidence:
     choices = -special.betaln(count + 1, n_columns - count + 1) + np.log(2)
     proposals = _proposals(case)
     alone, some, whole = (
-        special.logsumexp([_log_ratios(case, rows, chosen, *q) for q in proposals], axis=0)
+        np.logaddexp.reduce([_log_ratios(case, rows, chosen, *q) for q in proposals])
         + np.log(sample.weights[rows] / len(proposals))
         for chosen in (one, far, every)
     )
-    joint = special.logsumexp([some - choices, whole - np.log(2)])
+    joint = np.logaddexp.reduce(np.append(some - choices, whole - np.log(2)))
     by_column = np.bincount(worst, np.exp(alone), n_columns)
     covers = case.target.layout.element_of
     return Evidence(
