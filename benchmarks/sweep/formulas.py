@@ -37,7 +37,7 @@ TERMS = [
     "y ~ x + (0 + c|g)",
     "y ~ 0 + hsgp(x, m=6, c=1.5)",
     "censored(y, status) ~ x + sex",
-    "truncated(y, lb=-5) ~ x + sex",
+    "truncated(y, -5, 50) ~ x + sex",
     "weighted(y, positive) ~ x + sex",
 ]
 SAMPLING = dict(draws=300, tune=400, chains=2, cores=1, progressbar=False, random_seed=1)
@@ -60,7 +60,9 @@ def table(size=120):
 
 def by_nuts(formula, family="gaussian", method="pymc", alias=None, **settings):
     try:
-        link = {"gamma": "log", "wald": "log", "vonmises": "tan_2"}.get(family)
+        link = "log" if family in ("gamma", "wald") else None
+        if family == "vonmises":  # under wide priors, each turn of the circle is a mode
+            settings["priors"] = dict.fromkeys(["Intercept", "common"], bambi.Prior("Normal", mu=0, sigma=0.2))
         model = bambi.Model(formula, table(), family=family, link=link, **settings)
         trace = model.fit(**SAMPLING, inference_method=method)
     except Exception as error:

@@ -83,7 +83,7 @@ def run(prior, place, name):
                 again = back.eval({rows: draws}, mode=UNREWRITTEN)
             if len(kept := np.vstack([kept, draws[np.isclose(again, draws).all(axis=1)]])) >= count:
                 break
-        return kept[:count].reshape(count, -1)
+        return kept[np.arange(count)]  # too few, if the transform leads back nowhere
 
     return judge(build, within_range)
 

@@ -16,9 +16,11 @@ from pymc_ksd._types import Array
 
 N_WALKERS = 8  # enough to outvote a straggler; each must pay for its own way in
 N_GUIDING = 2000  # the most points that a round's tuning reads
-ACCEPTANCE = 0.8
+ACCEPTANCE, MAX_STEP = 0.8, 2.5
+FAILED, CAUTION = 0.01, 6.0  # such a chance of acceptance, and its further weight in the tuning
 EAGERNESS = 0.75  # a fair flag that flipped at every step would never forget its start
 N_REPEATS = 3  # of a slide or a contraction; together they cost less than a Hamiltonian move
+N_MILD = 2  # other funnels that get one slide; a step that suits the bulk seldom enters a neck
 STEPS_TO_SUMMIT = 60  # a rough summit serves
 SLOW = 0.3  # a mean squared jump over the variance; independent draws have 2
 RUNAWAY = 1e60  # only an improper density leads there, and tuning would overflow
@@ -64,6 +66,7 @@ class Walkers:
                 lambda x: target.at(x, best.discrete), best.points, covariance, STEPS_TO_SUMMIT
             ).points[0]
         self._slow = np.zeros(sample.draws.shape[1], dtype=bool)
+        self._caution = 0.0
         self._n_moves = 0  # since they last climbed; the step's tuning fades with it
 
     def spread_over(self, jump: Jump) -> None:
@@ -80,8 +83,10 @@ class Walkers:
         target, rng, state = self._target, self._rng, self.state
         if self.hamiltonian:
             state, chance = self.hamiltonian.move(state, self._step, target, rng)
+            # A move that fails outright has met a narrow place, which exact draws would enter.
+            excess = chance.mean() - ACCEPTANCE - self._caution * np.mean(chance < FAILED)
             gain = min(12 / (self._n_moves + 1), 3)
-            self._step = min(self._step * np.exp(gain * (chance.mean() - ACCEPTANCE)), 2.5)
+            self._step = min(self._step * np.exp(gain * max(excess, -ACCEPTANCE)), MAX_STEP)
         for proposal in self._proposals + ([self.jump] * 2 if self.jump else []):
             moved = move(proposal, state, target, rng)
             state = moved.where(rng.uniform(size=N_WALKERS) < EAGERNESS, state)
@@ -101,7 +106,7 @@ class Walkers:
         guide = Guide.of(late.values)
         self._proposals = [kind.fit(c, guide, self._target) for c, kind in self._kinds.items()]
         if self.hamiltonian:
-            self._proposals += self._slides(states, late) * N_REPEATS
+            self._proposals += self._slides(states, late)
             far = Contraction.far_columns(self._summit, states)
             centre, spread = centre_and_spread(late.points)
             heavy = far | (np.abs(late.points - centre) > FAR_OUT * spread).any(axis=0)
@@ -113,15 +118,20 @@ class Walkers:
             self._n_moves = 0
         return not climbing and len(kept) == N_WALKERS
 
-    def _slides(self, states: list[State], late: State) -> list[Proposal]:
-        """Slide where the model centres effects on a scale, or where a scale has proved slow."""
+    def _slides(self, states: list[State], late: State) -> list[Slide]:
+        """Slide more often where the model centres effects on a scale, or a scale proves slow."""
         target, x = self._target, np.array([state.points for state in states])
         self._slow |= (np.diff(x, axis=0) ** 2).mean(axis=(0, 1)) < SLOW * late.points.var(axis=0)
-        scales = target.continuous.possible_scales()
-        governing = np.concatenate([scales[:0], *(each.parents for each in target.hierarchies)])
-        scales = scales[self._slow[scales] | np.isin(scales, governing)]
-        funnels = find_funnels(late.points, late.scores, scales) if len(scales) else []
-        return [slide for funnel in funnels if (slide := Slide.fit(funnel, late, target))]
+        funnels = find_funnels(late.points, late.scores, target.continuous.possible_scales())
+        slides: list[Slide] = []
+        for rank, funnel in enumerate(funnels):
+            if slide := Slide.fit(funnel, late, target):
+                urgent = slide.hierarchies or self._slow[funnel.column]
+                slides += [slide] * (N_REPEATS if urgent else rank < N_MILD)
+        # The model's own slides enter a neck at any depth, so no step need be small enough to.
+        exact = any(slide.hierarchies for slide in slides)
+        self._caution = 0.0 if exact else CAUTION
+        return slides
 
     def _fit_hamiltonian(self, late: State, old: Preconditioner, split: bool) -> None:
         count, n_columns = late.points.shape
