@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -179,13 +180,21 @@ def traces():
 
 def fits():
     """Each starts with our pass over pairs compiled, and nothing of the model."""
+    with empty_caches() as (ours, step):
+        step("compile_pairs")
+        yield from _fits(ours)
+
+
+def _fits(ours):
     from benchmarks.speed_traces import SET_ASIDE, TUNED_ON
+    from benchmarks.study.fits import draws
 
     for name in (*TUNED_ON, *SET_ASIDE):
+        draws(name, "advi", 1)  # fitted here, so that it is only loaded there
         row = {"case": name, "set_aside": name in SET_ASIDE}
         for function in "diagnose", "refine":
-            with empty_caches() as (_, step):
-                step("compile_pairs")
+            with empty_caches() as (folder, step):
+                shutil.copytree(ours, folder, dirs_exist_ok=True)
                 row[function] = step("after_advi", name, function)
         with empty_caches() as (_, step):
             row["nutpie"] = step("nutpie_to_ess", name)

@@ -62,7 +62,9 @@ def by_nuts(formula, family="gaussian", method="pymc", alias=None, **settings):
     try:
         link = "log" if family in ("gamma", "wald") else None
         if family == "vonmises":  # under wide priors, each turn of the circle is a mode
-            settings["priors"] = dict.fromkeys(["Intercept", "common"], bambi.Prior("Normal", mu=0, sigma=0.2))
+            settings["priors"] = dict.fromkeys(
+                ["Intercept", "common"], bambi.Prior("Normal", mu=0, sigma=0.2)
+            )
         model = bambi.Model(formula, table(), family=family, link=link, **settings)
         trace = model.fit(**SAMPLING, inference_method=method)
     except Exception as error:

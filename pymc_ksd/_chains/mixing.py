@@ -59,17 +59,30 @@ class Convergence:
     rhat: Array
 
     @classmethod
-    def of(cls, chains: Array) -> "Convergence":
-        """Take an array of shape (chain, draw, column)."""
-        half = chains.shape[1] // 2
+    def of(cls, chains: Array, most_ranked: float = np.inf) -> "Convergence":
+        """Take an array of shape (chain, draw, column). Ranking is slow, so it can be kept to the
+        columns that look worst without it.
+        """
+        half, count = chains.shape[1] // 2, chains.shape[2]
 
-        def figures(run: slice) -> Array:
-            x = np.vstack([chains[:, :half, run], chains[:, -half:, run]])
-            both = np.dstack([x, np.abs(x - np.median(x, axis=(0, 1)))]).transpose(2, 0, 1)
-            ess, rhat = _ess_and_rhat(np.dstack([normal_scores(column) for column in both]))
-            return np.array([*ess.reshape(2, -1), np.fmax(*rhat.reshape(2, -1))])
+        def figures(columns: Array, ranked: bool) -> Array:
+            def of(run: slice) -> Array:
+                x = np.vstack([chains[:, :half, columns[run]], chains[:, -half:, columns[run]]])
+                x -= np.median(x if ranked else x[:, ::8], axis=(0, 1))
+                both = np.dstack([x, np.abs(x)])
+                if ranked:
+                    both = np.dstack([normal_scores(column) for column in both.transpose(2, 0, 1)])
+                ess, rhat = _ess_and_rhat(both)
+                return np.array([*ess.reshape(2, -1), np.fmax(*rhat.reshape(2, -1))])
 
-        return cls(*np.hstack(list(in_pieces(figures, chains.shape[2], chains[..., 0].size))))
+            return np.hstack(list(in_pieces(of, len(columns), chains[..., 0].size)))
+
+        if count <= most_ranked:
+            return cls(*figures(np.arange(count), ranked=True))
+        table = figures(np.arange(count), ranked=False)
+        worst = np.unique(np.argsort(table * [[1], [1], [-1]])[:, : int(most_ranked) // 3])
+        table[:, worst] = figures(worst, ranked=True)
+        return cls(*table)
 
     def progress(self, ess: float) -> float:
         """Return the share of the draws that are in hand, of those that this bulk ESS takes."""

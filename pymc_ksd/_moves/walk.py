@@ -14,6 +14,7 @@ from pymc_ksd._types import Array
 
 WARM_UP = 4, 6, 10  # iterations of the rounds that are never kept
 LEAST_KEPT = 24  # iterations; with fewer, neither ESS nor R-hat says anything
+N_RANKED = 60  # elements whose ESS is taken by ranks
 MOST_KEPT = 600  # past it, unless the ESS needs more, a slow walk is thinned
 
 
@@ -104,8 +105,8 @@ class Walk:
         if len(self._kept) < LEAST_KEPT:
             return
         chains, third = self.elements, len(self._kept) // 3
-        self.convergence = Convergence.of(chains)
+        self.convergence = Convergence.of(chains, N_RANKED)
         if 2 * third >= LEAST_KEPT and self.progress(ess) < 0.6:
-            later = Convergence.of(chains[:, third:])
+            later = Convergence.of(chains[:, third:], N_RANKED)
             if later.progress(ess) > self.progress(ess):
                 self._kept, self.convergence = self._kept[third:], later

@@ -58,7 +58,7 @@ class Walkers:
         self.hamiltonian: Hamiltonian | None = None
         if target.has_scores:
             n_columns = sample.draws.shape[1]
-            some = sample[spaced(len(sample.draws), 4 * points_for_a_fit(n_columns))]
+            some = sample[spaced(len(sample.draws), 2 * points_for_a_fit(n_columns))]
             covariance = Preconditioner.fit(some.points, some.scores)
             self.hamiltonian, self._step = Hamiltonian(covariance, None, 1.0), n_columns**-0.25
             best = given[np.array([given.logp.argmax()])]

@@ -91,5 +91,9 @@ def runs(count: int, step: int) -> list[slice]:
 
 def in_pieces(function: Callable[[slice], T], count: int, size: int, least: int = 1) -> Iterator[T]:
     """Apply `function` in order to runs of `count` things that hold `size` values each."""
+    pieces = runs(count, max(VALUES_AT_ONCE // max(size, 1), least))
+    if len(pieces) == 1:
+        yield function(pieces[0])
+        return
     with on_threads(function, MOST_IN_MEMORY) as spread:
-        yield from spread(runs(count, max(VALUES_AT_ONCE // max(size, 1), least)))
+        yield from spread(pieces)

@@ -83,7 +83,7 @@ def _correlation(run: Run) -> Iterator[Cause]:
         chosen = np.sort(columns[list(pair)])
         # The labels may count a column's fall as a rise.
         layout = run.case.target.layout
-        rises = layout.report(np.eye(len(layout.element_of))[chosen])[
+        rises = layout.report(1.0 * (chosen[:, None] == np.arange(len(layout.element_of))))[
             [0, 1], layout.element_of[chosen]
         ]
         fitted, wanted = np.array([own[pair], true[pair]]) * np.sign(rises.prod())

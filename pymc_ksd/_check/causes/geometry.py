@@ -138,18 +138,16 @@ def _gain(run: Run) -> float:
     fitted, tried = state[: len(state.logp) // 2], state[len(state.logp) // 2 :]
     dense = Preconditioner.fit(fitted.points, fitted.scores)
     # Slow draws have not spread along a ridge, but their scores show how far it goes.
-    now = _span(dense.colour(np.eye(len(dense.scale))) / dense.scale, 1) * _span(
-        tried.scores * dense.scale
-    )
+    now = np.linalg.norm(dense.root, 2) * _span(tried.scores * dense.scale)
     centred = tried.points - tried.points.mean(axis=0)
     then = max(_span(dense.whiten_draws(centred)), 1) * _span(dense.whiten_scores(tried.scores))
     return float(np.fmin(now / then, run.cost / (4 * len(dense.scale) ** 0.25)))
 
 
-def _span(rows: Array, count: int | None = None) -> float:
+def _span(rows: Array) -> float:
     """Return the largest sd in any direction. NUTS's cost is the draws' times the scores'."""
     along = rows @ widest(rows, rows[-1], 1)
-    return math.sqrt((along**2).sum() / (count or len(rows)))
+    return math.sqrt((along**2).mean())
 
 
 def _widest_direction(covariance: Preconditioner) -> Array:

@@ -16,7 +16,7 @@ from pymc_ksd._types import Array
 
 AMPLE_ESS = 400  # as ArviZ and PyMC ask
 WASTEFUL = 150  # gradients for each effective draw; NUTS on a well-shaped target takes 5 to 50
-N_READ = 2000  # draws
+N_READ, MOST_READ = 2000, 4_000_000  # draws, and values
 LOG_DENSITY = -1  # stands for it among a cause's axes
 REFINE = "pk.refine(idata)"
 
@@ -110,7 +110,8 @@ class Run:
 
     @functools.cached_property
     def some(self) -> State:
-        return self.case.sample[spaced(len(self.case.sample.draws), N_READ)]
+        count, width = self.case.sample.values.shape
+        return self.case.sample[spaced(count, min(N_READ, MOST_READ // width + 100))]
 
     def name(self, column: Any) -> str:
         return self.case.target.layout.owner(column).name
