@@ -51,9 +51,15 @@ def on_traces(n_draws, n_elements):
     table = pk.compare({"exact": posterior, "narrow": narrow}, **given)
     spectrum = pk.spectrum(posterior, **given)
 
+    flagged = pk.compute_ksd(narrow, **given)
+
     def drawn(plot, subject):
         plot(subject, backend="matplotlib").viz["figure"].item().canvas.draw()
         plt.close("all")
+
+    def guarded(tool, *arguments):
+        with contextlib.suppress(pk.KSDError):  # a refusal takes as long
+            tool(posterior, *arguments, **given)
 
     def diagnose():
         with contextlib.redirect_stdout(io.StringIO()):
@@ -64,13 +70,18 @@ def on_traces(n_draws, n_elements):
         "compute_ksd, flagged draws": lambda: pk.compute_ksd(narrow, **given),
         "compute_scores": lambda: pk.compute_scores(posterior, **given),
         "diagnose, results at hand": diagnose,
+        "refine": lambda: pk.refine(narrow, **given),
+        "impact": lambda: pk.impact(narrow, **given),
+        "impact, after diagnose": lambda: pk.impact(flagged),
         "summary": lambda: pk.summary(trace),
         "compare, two traces": lambda: pk.compare({"a": posterior, "b": narrow}, **given),
         "assert_samples_posterior": lambda: pk.testing.assert_samples_posterior(posterior, model),
-        "stein_thin": lambda: pk.stein_thin(posterior, 100, **given),
+        "stein_thin": lambda: guarded(pk.stein_thin, 100),
         "stein_mean": lambda: pk.stein_mean(posterior, **given),
         "witness": lambda: pk.witness(posterior, at=posterior.isel(draw=slice(63)), **given),
         "spectrum": lambda: pk.spectrum(posterior, **given),
+        "plot_impact": lambda: drawn(pk.plot_impact, flagged),
+        "plot_cause": lambda: drawn(pk.plot_cause, flagged),
         "plot_ksd": lambda: drawn(pk.plot_ksd, trace),
         "plot_witness": lambda: drawn(pk.plot_witness, trace),
         "plot_ksd_evolution": lambda: drawn(pk.plot_ksd_evolution, trace),
@@ -78,5 +89,5 @@ def on_traces(n_draws, n_elements):
         "plot_spectrum": lambda: drawn(pk.plot_spectrum, spectrum),
     }
     if n_draws <= MAX_GRAM:
-        calls["stein_weights"] = lambda: pk.stein_weights(posterior, **given)
+        calls["stein_weights"] = lambda: guarded(pk.stein_weights)
     return calls

@@ -1,4 +1,4 @@
-"""Fit one small regression with NUTS and with ADVI, and check both fits."""
+"""Fit one small regression with NUTS and with ADVI, check both fits, and mend the second."""
 
 import numpy as np
 import pymc as pm
@@ -29,4 +29,6 @@ with pm.Model(coords={"term": ["const", "speed"]}) as model:
 for name, idata in fits.items():
     print(f"\n{name}")
     pk.diagnose(idata, model=model, progressbar=False)
-    print(pk.summary(idata).round(3))
+
+print("\nADVI, refined")
+pk.diagnose(pk.refine(fits["ADVI"], model=model, progressbar=False), model=model, progressbar=False)

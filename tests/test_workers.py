@@ -1,10 +1,13 @@
 """Executors, interrupts, threads and worker processes."""
 
+import contextlib
 import ctypes
 import functools
 import itertools
+import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -206,3 +209,32 @@ def test_another_thread_can_limit_blas_after_a_call(rng):
 def test_sampling_in_worker_processes_after_a_check(fitted):
     pk.compute_ksd(fitted[1], model=fitted[0])
     assert np.isfinite(sample(regression(), 50, cores=2)["posterior"]["beta"]).all()
+
+
+def test_refine_on_dask_gives_the_same_draws_and_evaluates_nothing_here(client, fitted, monkeypatch):
+    model, trace = fitted
+    settings = {"model": model, "ess": 100, "search_budget": 450}
+    alone, executor, rows = pk.refine(trace, **settings)["posterior"], client.get_executor(), []
+    submit = executor.submit
+
+    def counted(run, parcel, item):
+        rows.append(len(item[0]) if isinstance(item[0], np.ndarray) else 0)  # or it is a tile
+        return submit(run, parcel, item)
+
+    monkeypatch.setattr(executor, "submit", counted)
+    spread = pk.refine(trace, executor=executor, **settings)["posterior"]
+    np.testing.assert_allclose(spread["beta"], alone["beta"])
+    assert sum(rows) == spread.attrs["n_gradients"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there are workers forked")
+def test_slow_gradients_call_in_other_processes_and_leave_none_behind(fitted, monkeypatch):
+    model, trace = fitted
+    wanted, before, started = table(trace, model), multiprocessing.active_children(), []
+    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 2)
+    monkeypatch.setattr("pymc_ksd._runtime.executors.can_fork", lambda: True)
+    monkeypatch.setattr("pymc_ksd._runtime.processes.uninterrupted", lambda: contextlib.nullcontext(started.append(1)))
+    for name in ("SLOW_GRADIENT", "PATIENCE"):
+        monkeypatch.setattr(f"pymc_ksd._model.density.{name}", 1e-9)
+    pd.testing.assert_frame_equal(table(trace, model), wanted)
+    assert started == [1] and set(multiprocessing.active_children()) <= set(before)
