@@ -1,4 +1,4 @@
-"""Write the saved results into the tables and figure of docs/evidence.md and docs/speed.md."""
+"""Write the saved results into the tables and the figure of the docs."""
 
 import json
 import re
@@ -269,6 +269,91 @@ def means():
         }
 
 
+def refined():
+    for row in sorted(load("refined"), key=lambda row: (row["set_aside"], row["elements"])):
+        yield {
+            "Model": row["case"] + "*" * row["set_aside"],
+            "Elements": f"{row['elements']:,}",
+            "Gradients": f"{row['gradients']:,.0f}",
+            "Of nutpie's: median, worst": f"{row['ratio']:.2f}, {row['worst_ratio']:.2f}",
+            "Seconds": f"{row['seconds']:.2g}",
+            "nutpie's": f"{row['nutpie_seconds']:.2g}",
+        }
+
+
+def refined_summary():
+    table = pd.DataFrame(load("refined"))
+    groups = {"Tuned on": table[~table["set_aside"]], "Set aside": table[table["set_aside"]]}
+    measures = {
+        "Runs of `refine`": lambda t: t["runs"].sum(),
+        "Gradients / nutpie's: median over models, worst run": lambda t: (
+            f"{t['ratio'].median():.2f}, {t['worst_ratio'].max():.2f}"
+        ),
+        "Least bulk ESS of any run, by ArviZ": lambda t: f"{t['least_ess'].min():.0f}",
+        "Means and sds within two standard errors of the long run's": lambda t: (
+            f"{t['within_2'].mean():.3f}"
+        ),
+        "Alarms on refined draws, level 0.05": lambda t: rate(
+            t["at_05"].mean(), t["runs"].sum(), 3
+        ),
+        "The same, level 0.01": lambda t: rate(t["at_01"].mean(), t["runs"].sum(), 3),
+        "`impact`: median error of `sd_ratio`, in the worst model": lambda t: (
+            f"{t['ratio_error'].max():.1%}"
+        ),
+        "`coverage` within 0.05, in the worst model": lambda t: f"{t['coverage_within'].min():.0%}",
+        "Errors within two of their standard errors": lambda t: f"{t['errors_cover'].mean():.0%}",
+    }
+    for name, measure in measures.items():
+        yield {"Measure": name} | {title: measure(rows) for title, rows in groups.items()}
+
+
+def tolerance():
+    table = pd.DataFrame(load("tolerance"))
+    kinds = {"0.05": "An error of half the tolerance", "0.2": "Twice the tolerance"}
+    kind = table["case"].str.split(": ").str[1].map(kinds).fillna("Default runs of nutpie")
+    for name, row in table.groupby(kind, sort=False).sum(numeric_only=True).iterrows():
+        yield {"Draws": name} | {key.title(): count for key, count in row.items()}
+
+
+def advice():
+    table = pd.DataFrame(load("advice"))
+    for (kind, aside), rows in table.groupby(
+        [table["case"].str.split(": ").str[0], "set_aside"], sort=False
+    ):
+        total = rows.sum(numeric_only=True)
+        counts = {"Given a cause": "cause", "Helped": "helped", "Made worse": "worse"}
+        yield {
+            "Fits": f"{kind.title()}, {'set aside' if aside else 'tuned on'}",
+            "Kinds": len(rows),
+            "Runs": total["runs"],
+        } | {
+            title: rate(total[key] / total["runs"], total["runs"])
+            * (kind == "troubled" or key == "cause")
+            for title, key in counts.items()
+        }
+
+
+def sweep():
+    for part in "distributions", "transforms", "formulas", "packages":
+        for stack in 5, 6:
+            words = (
+                pd.Series(load(f"sweep_{part}_pymc{stack}"))
+                .str.split("[:, ]")
+                .str[0]
+                .replace("read", "cleared")
+            )
+            titles = {
+                "cleared": "Right",
+                "refused": "Refused",
+                "undecided": "Undecided",
+                "not": "Not in that stack",
+                "FAILED": "Failed",
+            }
+            yield {"Part": part, "PyMC": stack} | {
+                title: (words == word).sum() for word, title in titles.items()
+            }
+
+
 def speed_values():
     for row in load("speed")["values"]:
         fastest = min(row[peer] for peer in PEERS)
@@ -331,17 +416,54 @@ def speed_functions():
         yield {"Function": ", ".join([f"`{function}`", *note])} | cells
 
 
+def _with_medians(rows, shares):
+    """Add the median and the largest of each share, for each group of models."""
+    for row in rows:
+        yield {"Model": row["case"] + "*" * row["set_aside"]} | {
+            title: f"{own:.2g} / {theirs:.2g} = {own / theirs:.0%}"
+            for title, (own, theirs) in shares(row).items()
+        }
+    for name, chosen in ("all", rows), ("set aside", [row for row in rows if row["set_aside"]]):
+        table = pd.DataFrame(
+            [{title: a / b for title, (a, b) in shares(row).items()} for row in chosen]
+        )
+        yield {"Model": f"**Median, largest: {name}**"} | {
+            title: f"**{column.median():.0%}, {column.max():.0%}**"
+            for title, column in table.items()
+        }
+
+
 def speed_traces():
-    for stack in "PyMC 5", "PyMC 6":
-        for row in load("speed")[f"traces, {stack}"]:
-            yield {
-                "Model": f"{row['case']}, {stack}",
-                "`pm.sample`": f"{row['sample']:.1f}",
-                "Check, same process": f"{row['check_after']:.2f} ({row['check_after'] / row['sample']:.0%})",
-                "Check, new process": f"{row['check_alone']:.2f} ({row['check_alone'] / row['sample']:.0%})",
-                "First `pm.sample`": f"{row['first_sample']:.1f}",
-                "First check": f"{row['first_check']:.1f}",
-            }
+    def shares(row):
+        return {
+            "Empty caches": row["cold"][::-1],
+            "Warm caches": row["warm"][::-1],
+            "Saved trace, new process": (row["saved"], row["warm"][0]),
+        }
+
+    return _with_medians(load("speed")["traces, PyMC 6"], shares)
+
+
+def speed_fits():
+    sampling = {row["case"]: row["cold"][0] for row in load("speed")["traces, PyMC 6"]}
+
+    def shares(row):
+        return {
+            "`diagnose` / `pm.sample`": (row["diagnose"], sampling[row["case"]]),
+            "`refine` / nutpie to an ESS of 400": (row["refine"], row["nutpie"]),
+        }
+
+    return _with_medians(load("speed")["fits, PyMC 6"], shares)
+
+
+def speed_cores():
+    for row in load("speed")["cores, PyMC 6"]:
+        yield {
+            "Function": f"`{row['case']}`",
+            "One core": f"{row['one']:.1f}",
+            "Two": f"{row['two']:.1f}",
+            "Gain": f"{row['one'] / row['two']:.2f}x",
+        }
 
 
 def speed_start():
@@ -403,7 +525,7 @@ def plot_power():
 
 if __name__ == "__main__":
     plot_power()
-    for page in (ROOT / "docs" / "evidence.md", ROOT / "docs" / "speed.md"):
+    for page in (ROOT / "docs" / f"{name}.md" for name in ("evidence", "rates", "speed")):
         page.write_text(
             re.sub(r"<!-- (\w+) -->.*?<!-- end -->", markdown, page.read_text(), flags=re.S)
         )

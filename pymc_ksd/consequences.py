@@ -148,6 +148,11 @@ def _from_model(
     ):
         refinement = Refinement(given.sample, given.target, usual_budget(0), None, seed)
         settled = refinement.until(WALKERS_ESS)
+        if refinement.walk.convergence is None:
+            raise KSDError(
+                "The chains that measure the impact never settled. Check with diagnose that the "
+                "posterior is proper."
+            )
         logp = given.target.at_values(spots(given.sample.values)).logp
         facts = identity_of(trace, model, reading, logp.tolist())
         walked = posteriors.of_chains(refinement.walk.chains, storable_names(posteriors))

@@ -211,7 +211,9 @@ def test_sampling_in_worker_processes_after_a_check(fitted):
     assert np.isfinite(sample(regression(), 50, cores=2)["posterior"]["beta"]).all()
 
 
-def test_refine_on_dask_gives_the_same_draws_and_evaluates_nothing_here(client, fitted, monkeypatch):
+def test_refine_on_dask_gives_the_same_draws_and_evaluates_nothing_here(
+    client, fitted, monkeypatch
+):
     model, trace = fitted
     settings = {"model": model, "ess": 100, "search_budget": 450}
     alone, executor, rows = pk.refine(trace, **settings)["posterior"], client.get_executor(), []
@@ -233,7 +235,10 @@ def test_slow_gradients_call_in_other_processes_and_leave_none_behind(fitted, mo
     wanted, before, started = table(trace, model), multiprocessing.active_children(), []
     monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 2)
     monkeypatch.setattr("pymc_ksd._runtime.executors.can_fork", lambda: True)
-    monkeypatch.setattr("pymc_ksd._runtime.processes.uninterrupted", lambda: contextlib.nullcontext(started.append(1)))
+    monkeypatch.setattr(
+        "pymc_ksd._runtime.processes.uninterrupted",
+        lambda: contextlib.nullcontext(started.append(1)),
+    )
     for name in ("SLOW_GRADIENT", "PATIENCE"):
         monkeypatch.setattr(f"pymc_ksd._model.density.{name}", 1e-9)
     pd.testing.assert_frame_equal(table(trace, model), wanted)

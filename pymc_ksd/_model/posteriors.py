@@ -15,12 +15,15 @@ from pymc_ksd._model.coding import Coding, Values
 from pymc_ksd._model.graphs import OnDraws
 from pymc_ksd._model.reading import Reading
 from pymc_ksd._model.structure import is_bambi, labels_of, pymc_model
+from pymc_ksd._runtime.rows import spaced
 from pymc_ksd._runtime.threads import runs
 from pymc_ksd._target.layout import Layout
 from pymc_ksd._target.target import EVALUATION_ERRORS
-from pymc_ksd._trace.labels import SAMPLE_DIMS, labelled
+from pymc_ksd._trace.labels import SAMPLE_DIMS, aligned, labelled
 from pymc_ksd._types import Array
+from pymc_ksd.errors import KSDError
 
+N_TRIED = 16  # draws
 ROWS_AT_ONCE = 250  # a Deterministic may pass through an array of the data's size for each
 
 
@@ -41,7 +44,9 @@ class Posteriors:
 
     def of_user(self, names: Collection[str]) -> xr.Dataset:
         shape = tuple(self.reading.posterior.sizes[dim] for dim in SAMPLE_DIMS)
-        return self._posterior(self.reading.values, shape, names, bool(self.reading.centred))
+        stored = {name: self._stored(name) for name in self._deterministics if name in names}
+        values = self.reading.values | {name: v for name, v in stored.items() if v is not None}
+        return self.of_values(values, shape, names)
 
     def of_values(
         self, values: Values, shape: tuple[int, ...], names: Collection[str]
@@ -79,11 +84,24 @@ class Posteriors:
             for name in self.codings
         }
 
+    def _stored(self, name: str) -> Array | None:
+        """Return a Deterministic's rows from the trace, if a few of them are as the model says."""
+        reading, rows = self.reading, spaced(self.reading.n_draws, N_TRIED)
+        if name not in reading.posterior:
+            return None
+        (fresh,) = self._deterministics[name][0]({n: v[rows] for n, v in reading.values.items()})
+        labels = labels_of(pymc_model(self.model), name, fresh.shape[1:])
+        with contextlib.suppress(KSDError):  # it was stored for other data
+            stored = aligned(reading.posterior[name], labels, SAMPLE_DIMS).values
+            stored = stored.reshape(reading.n_draws, *labels.shape)
+            return stored if np.allclose(stored[rows], fresh, 1e-6, 0, equal_nan=True) else None
+        return None
+
     def _posterior(
         self, values: Values, shape: tuple[int, ...], names: Collection[str], tidy: bool
     ) -> xr.Dataset:
         model, arrays = pymc_model(self.model), dict(values)
-        for name in (name for name in self._deterministics if name in names):
+        for name in (name for name in self._deterministics if name in names and name not in values):
             graph, _ = self._deterministics[name]
             pieces = runs(math.prod(shape), ROWS_AT_ONCE)
             arrays[name] = np.concatenate(
@@ -98,9 +116,10 @@ class Posteriors:
             for name, rows in arrays.items()
         }
         if tidy:
-            shifts = intercept_shifts({name: posterior[name] for name in values}, self.model)
+            shifts = intercept_shifts({name: posterior[name] for name in self.codings}, self.model)
             posterior |= {name: posterior[name] + shift for name, shift in shifts.items()}
-        return xr.Dataset({name: posterior[name] for name in posterior if name in names})
+        order = (*self.codings, *self._deterministics)
+        return xr.Dataset({name: posterior[name] for name in order if name in names})
 
     @functools.cached_property
     def _deterministics(self) -> dict[str, tuple[OnDraws, int]]:

@@ -18,7 +18,7 @@ def described(run: Run, causes: list[Cause]) -> dict[str, Any]:
     return {
         "causes": [
             {name: getattr(cause, name) for name in fields}
-            | {"stands": run.labours and cause.remedy != "refine"}
+            | {"stands": run.labours and cause.stands}
             for cause in causes
         ],
         "divergences": _divergences(run),

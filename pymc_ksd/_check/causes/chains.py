@@ -1,9 +1,11 @@
 """Causes in how the chains were started and run."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from pymc_ksd._check.budget import SUSPICIOUS
 from pymc_ksd._check.causes.run import AMPLE_ESS, REFINE, Cause, Run, listed, rounded
 from pymc_ksd._check.conclusion import MOST_RHAT
 from pymc_ksd._check.report import USUAL_ALPHA
@@ -103,7 +105,8 @@ def stuck(run: Run) -> Iterator[Cause]:
 
 def bias(run: Run) -> Iterator[Cause]:
     """Say what was seen, where nothing in the model or the run explains an error."""
-    if not run.suspect or run.report.conclusion.doubt == "few":
+    conclusion = run.report.conclusion
+    if not conclusion.p_value <= (USUAL_ALPHA if conclusion.doubt else SUSPICIOUS):
         return
     layout = run.case.target.layout
     p_values = run.report.elements["p_value"][layout.element_of]
@@ -114,7 +117,8 @@ def bias(run: Run) -> Iterator[Cause]:
         text = f"the sampler diverged, and left part of the posterior of {names} unexplored."
     else:
         text = f"nothing in the model explains it, so check the step that samples {names}."
-    yield run.cause(text, "refine", f"{REFINE}.", flagged if len(flagged) else worst)
+    cause = run.cause(text, "refine", f"{REFINE}.", flagged if len(flagged) else worst)
+    yield replace(cause, stands=False)
 
 
 def few_draws(run: Run) -> Iterator[Cause]:

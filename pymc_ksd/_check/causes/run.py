@@ -41,6 +41,7 @@ class Cause:
     advice: str
     variables: tuple[str, ...]
     axes: tuple[int, int]  # the two elements that show it best
+    stands: bool = True  # whether it matters to a sampler that laboured to right draws
 
 
 @dataclass(frozen=True)
