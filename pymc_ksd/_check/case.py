@@ -55,13 +55,8 @@ class Case:
         return replace(self, sample=self.sample.without_scores(), target=target)
 
     @property
-    def unscored_columns(self) -> Array:
-        first = self.sample.draws.shape[1] * self.target.has_scores
-        return np.arange(first, self.sample.values.shape[1])
-
-    @property
     def can_walk(self) -> bool:
-        return bool(self.target.log_density) and len(self.unscored_columns) <= MAX_WALKED
+        return bool(self.target.log_density) and len(self.target.unscored_columns) <= MAX_WALKED
 
     @property
     def has_walked(self) -> bool:
@@ -70,7 +65,7 @@ class Case:
     @functools.cached_property
     def walk(self) -> Walk:
         """One set of walkers, which each reader takes as far as it needs."""
-        return Walk(self.sample, self.target, self.unscored_columns, self.rng, WALK_BUDGET)
+        return Walk(self.sample, self.target, self.rng, WALK_BUDGET)
 
     @functools.cached_property
     def centre_and_spread(self) -> tuple[Array, Array]:

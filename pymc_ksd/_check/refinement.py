@@ -51,8 +51,7 @@ class Refinement:
             if fault:
                 sample, target = sample.without_scores(), replace(target, rough=fault)
                 smoothness.require_no_point_mass(sample, target)
-            first = sample.draws.shape[1] * target.has_scores
-            self.walk = Walk(sample, target, np.arange(first, sample.values.shape[1]), rng, np.inf)
+            self.walk = Walk(sample, target, rng, np.inf)
             _require_moves(self.walk)
             self.walk.start_afresh(_jump(sample, members, target, search_budget, rng))
         self._target = target
@@ -79,7 +78,7 @@ class Refinement:
     def _passes(self) -> bool:
         """R-hat cannot see that all walkers are still drifting, and their scores cost nothing."""
         target, sample = self._target, Sample.of_state(self.walk.draws, N_WALKERS)
-        if not target.has_scores:
+        if not self.walk.target.has_scores:
             return True
         scored = replace(sample, discrete=sample.discrete[:, :0], logp=sample.logp * np.nan)
         report = check(Case.of(scored, Target(target.continuous), IMQ(), 0, 0))

@@ -1,6 +1,7 @@
 """Walk from any draws until the walkers' own are ample draws from the target."""
 
 import contextlib
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from pymc_ksd._chains.sample import Sample, State
 from pymc_ksd._moves.jumps import Jump
 from pymc_ksd._moves.walkers import N_WALKERS, Walkers
 from pymc_ksd._runtime.progress import advancing
+from pymc_ksd._target.smoothness import SEGMENTS_AT_ONCE, find_break
 from pymc_ksd._target.target import Exhausted, Meter, Target
 from pymc_ksd._types import Array
 
@@ -22,15 +24,10 @@ class Walk:
     """It tunes between rounds, which grow, so the tuning fades (Roberts and Rosenthal 2007)."""
 
     def __init__(
-        self,
-        sample: Sample,
-        target: Target,
-        columns: Array,
-        rng: np.random.Generator,
-        budget: float,
+        self, sample: Sample, target: Target, rng: np.random.Generator, budget: float
     ) -> None:
         self.target, self.meter = Meter.on(target, budget)
-        self.walkers = Walkers(sample, self.target, columns, rng)
+        self.walkers, self._rng = Walkers(sample, self.target, rng), rng
         self._kept, self._warm_up = [self.walkers.state], list(WARM_UP)
         self._stride = 1
         self.convergence: Convergence | None = None
@@ -80,7 +77,7 @@ class Walk:
 
     def _warm(self) -> None:
         self._kept = states = [self.walkers.step() for _ in range(self._warm_up[0])]
-        if self.walkers.adapt(states) or len(self._warm_up) > 1:
+        if self._tune(states) or len(self._warm_up) > 1:
             self._warm_up.pop(0)
         if not self._warm_up:
             self._kept = states[-1:]
@@ -94,11 +91,23 @@ class Walk:
         finally:
             self._judge(ess)
         # Once the end is near, new tuning would gain nothing.
-        if self.progress(ess) < 0.6 and not self.walkers.adapt(kept[len(kept) // 3 :]):
+        if self.progress(ess) < 0.6 and not self._tune(kept[len(kept) // 3 :]):
             self._warm_up, self.convergence = [WARM_UP[-1]], None
         if len(self._kept) > max(MOST_KEPT, ess / 2):
             self._kept, self._stride = self._kept[::-2][::-1], 2 * self._stride
             self._judge(ess)
+
+    def _tune(self, states: list[State]) -> bool:
+        """Return whether these may be posterior draws, as `Walkers.adapt` does."""
+        # No step is small enough for a wall or a jump, and the draws may have lain far from it.
+        if self.walkers.stalled:
+            sample, jump = Sample.of_state(State.stacked(states), 1), self.walkers.jump
+            if fault := find_break(sample, self.target, SEGMENTS_AT_ONCE, self._rng):
+                self.target = replace(self.target, rough=fault)
+                self.walkers = Walkers(sample.without_scores(), self.target, self._rng)
+                self.start_afresh(jump)
+                return False
+        return self.walkers.adapt(states)
 
     def _judge(self, ess: float) -> None:
         """Drop the first third if the rest are better without it, as when it was poorly tuned."""

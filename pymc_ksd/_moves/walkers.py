@@ -6,7 +6,7 @@ from pymc_ksd._chains.sample import Sample, State, centre_and_spread
 from pymc_ksd._moves.climb import Contraction, climb
 from pymc_ksd._moves.columns import Guide, proposal_kind
 from pymc_ksd._moves.funnels import Slide, find_funnels
-from pymc_ksd._moves.hamiltonian import Hamiltonian
+from pymc_ksd._moves.hamiltonian import MAX_LEAPS, Hamiltonian
 from pymc_ksd._moves.jumps import Jump
 from pymc_ksd._moves.metropolis import Proposal, move
 from pymc_ksd._runtime.rows import spaced
@@ -34,14 +34,12 @@ def points_for_a_fit(n_columns: int) -> int:
 
 class Walkers:
     """Where there are scores they make Hamiltonian moves. They also slide along funnels, contract
-    out of far tails and jump between modes, where those fail. The `columns` move one at a time.
+    out of far tails and jump between modes, where those fail. Other columns move one at a time.
     """
 
     @np.errstate(all="ignore")
-    def __init__(
-        self, sample: Sample, target: Target, columns: Array, rng: np.random.Generator
-    ) -> None:
-        self._target, self._rng = target, rng
+    def __init__(self, sample: Sample, target: Target, rng: np.random.Generator) -> None:
+        self._target, self._rng, columns = target, rng, target.unscored_columns
         self.jump: Jump | None = None
         rows = spaced(len(sample.draws), max(N_GUIDING * bool(len(columns)), 64))
         given = sample[rows]
@@ -68,6 +66,11 @@ class Walkers:
         self._slow = np.zeros(sample.draws.shape[1], dtype=bool)
         self._caution = 0.0
         self._n_moves = 0  # since they last climbed; the step's tuning fades with it
+
+    @property
+    def stalled(self) -> bool:
+        """Whether the step is too small for a Hamiltonian move to cross the target."""
+        return bool(self.hamiltonian and self._step * MAX_LEAPS < self.hamiltonian.reach)
 
     def spread_over(self, jump: Jump) -> None:
         """Put a walker in each mode. One that jumps cannot reach then shows as a stuck walker."""

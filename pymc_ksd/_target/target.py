@@ -56,6 +56,12 @@ class Target:
     def has_scores(self) -> bool:
         return bool(self.continuous.variables) and not self.rough
 
+    @property
+    def unscored_columns(self) -> Array:
+        """The columns of `layout` that only moves can test."""
+        first = len(self.continuous.element_of) * self.has_scores
+        return np.arange(first, len(self.layout.element_of))
+
     def small_steps(self, points: Array, sd: Array) -> Array:
         """Return steps for finite differences that rounding does not swamp."""
         return np.clip(

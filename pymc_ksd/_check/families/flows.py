@@ -43,7 +43,7 @@ class _Flow:
 
 
 def examine(case: Case) -> Evidence:
-    sample, layout, columns = case.sample, case.target.layout, case.unscored_columns
+    sample, layout, columns = case.sample, case.target.layout, case.target.unscored_columns
     if not 0 < len(columns) <= MAX_ELEMENTS or len(case.blocks) < 2:
         return Evidence()
     rows = spaced(len(sample.draws), max(BUDGET // len(columns), LEAST_MOVES))
