@@ -117,6 +117,16 @@ def test_models_without_valid_scores(build, law, rng):
     assert_follows(pk.refine(trace, model=model)["posterior"]["x"], law)
 
 
+@pytest.mark.parametrize("drop", [np.inf, 2.0])
+def test_a_wall_or_a_jump_that_lies_far_from_the_draws(drop, rng):
+    with pm.Model() as model:
+        pm.Potential("step", pm.math.switch(pm.Normal("x") > 0, 0, -drop))
+    trace = make_trace({"x": rng.normal(4, 0.2, (1, 400))}, model)
+    x = pk.refine(trace, model=model, max_gradients=60_000)["posterior"]["x"]
+    assert (x > 0).mean() == pytest.approx(1 / (1 + np.exp(-drop)), abs=0.05)
+    assert np.abs(x).mean() == pytest.approx(stats.halfnorm.mean(), abs=0.1)
+
+
 @pytest.mark.parametrize("spread", [0.0, 100.0])
 def test_draws_far_out_in_a_heavy_tail(spread, rng):
     with pm.Model() as model:
