@@ -227,3 +227,15 @@ def test_a_count_that_is_an_index_is_never_moved_out_of_range(rng):
     k = rng.integers(5, size=(2, 300, 3))
     trace = pk.compute_ksd(make_trace({"k": k, "x": rng.normal(k)}, model), model=model)
     assert pk.summary(trace)["mean_shift"].min() > 1
+
+
+@pytest.mark.filterwarnings("ignore:Data in y contains missing values")
+@pytest.mark.usefixtures("interpreted")
+def test_predicting_first_changes_nothing(rng):
+    with pm.Model() as model:
+        posterior = group(make_trace(zoo.imputed(rng), model), "posterior")
+        data = xr.Dataset({"y_observed": ("row", [2.0]), "y": ("all", [2, np.nan, np.nan])})
+        trace = from_groups(posterior=posterior, observed_data=data)
+        pm.sample_posterior_predictive(trace.isel(draw=[0]), progressbar=False)
+        assert verdict(trace, alpha=0.001)["outcome"] == "clear"
+    assert model.observed_RVs == [model["y_observed"]]

@@ -31,6 +31,9 @@ def pymc_model(model: Any) -> pm.Model:
     if is_bambi(model) and model.backend is None:
         model.build()
     model = _held_by(model)
+    # PyMC 5's sample_posterior_predictive appends all of observed_data to this list, by mistake.
+    observed = [rv for rv in dict.fromkeys(model.observed_RVs) if rv in model.rvs_to_values]
+    list.__setitem__(model.observed_RVs, slice(None), observed)  # its own class forbids this
     if not model.free_RVs:
         raise KSDError("The model has no free variables. Pass the model that made the trace.")
     return model
