@@ -99,7 +99,10 @@ def impact(
     if results and results.joint.attrs["spot_logp"] != reference.attrs["spot_logp"]:
         results = None
     if func:
+        plain = draws
         draws, reference = (_with_quantities(side, func) for side in (draws, reference))
+        # The check's sizes go by name, and func may have given a name a new meaning.
+        results = results if draws[list(plain)].equals(plain) else None
     names = named(list(map(str, draws)), var_names, filter_vars)
     if not any(draws[name].size for name in names):
         raise KSDError(

@@ -132,7 +132,7 @@ def test_an_approximation_is_blamed_and_not_the_hierarchy(rng):
 
 def test_a_fit_that_stopped_early(normal, rng):
     found = verdict(make_trace({"x": rng.normal([0, -4], 1, (1, 1000, 2))}, normal), normal)
-    assert "stopped early: the density still pulls x[1] up" in found["text"]
+    assert "stopped early: the density still pulls on x[1]." in found["text"]
 
 
 def test_divergences_are_placed_and_held_against_the_bias(normal, rng):

@@ -88,6 +88,12 @@ def test_no_question_walks_again(mean_field, model, monkeypatch, tmp_path):
         np.testing.assert_allclose(row, whole.loc["prediction"])
 
 
+def test_a_func_may_reuse_a_variables_name(mean_field, model):
+    pk.compute_ksd(mean_field, model=model)
+    table = pk.impact(mean_field, func=lambda p: dict.fromkeys(["beta", "odds"], np.exp(p["beta"])))
+    np.testing.assert_array_equal(*(table.filter(like=name, axis=0) for name in ("beta", "odds")))
+
+
 def test_other_draws_are_never_held_against_an_old_walk(mean_field, model):
     pk.impact(mean_field, model=model)
     with pytest.raises(pk.KSDError, match="No model"):

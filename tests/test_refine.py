@@ -127,6 +127,14 @@ def test_a_wall_or_a_jump_that_lies_far_from_the_draws(drop, rng):
     assert np.abs(x).mean() == pytest.approx(stats.halfnorm.mean(), abs=0.1)
 
 
+def test_an_angle_whose_mass_lies_opposite_the_draws(rng):
+    with pm.Model() as model:
+        pm.Normal("x", pm.math.sin(pm.VonMises("angle", 3.05, 30)), 0.1)
+    draws = {"angle": rng.normal(-0.5, 0.3, (1, 400)), "x": rng.normal(size=(1, 400))}
+    angle = pk.refine(make_trace(draws, model), model=model)["posterior"]["angle"]
+    assert_follows(angle % (2 * np.pi), stats.vonmises(30, 3.05))
+
+
 @pytest.mark.parametrize("spread", [0.0, 100.0])
 def test_draws_far_out_in_a_heavy_tail(spread, rng):
     with pm.Model() as model:

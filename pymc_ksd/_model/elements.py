@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from pymc_ksd._model.coding import Coding, Values, name_of
+from pymc_ksd._model.transforms import CutCircle
 from pymc_ksd._target.layout import Variable
 from pymc_ksd._types import Array
 
@@ -47,7 +48,8 @@ def describe(coding: Coding, shape: tuple[int, ...], values: Values) -> tuple[Va
             words = np.where(alone, "log({})" if getattr(step, "positive", 0) else "{}", words)
         scales = np.frompyfunc(lambda outer, inner: outer.replace("{}", inner), 2, 1)(words, scales)
     scales = np.where(slopes < 0, "-" + np.asarray(scales, dtype=object), scales).astype(str)
-    return Variable(name, shape, np.where(slopes < 0, -1.0, 1.0), reverse=reverse), scales
+    signs, circular = np.where(slopes < 0, -1.0, 1.0), isinstance(transform, CutCircle)
+    return Variable(name, shape, signs, reverse=reverse, circular=circular), scales
 
 
 def _steps(transform: Any) -> list[Any]:

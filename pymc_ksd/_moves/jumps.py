@@ -1,11 +1,14 @@
-"""Jumps between known modes, which no local move makes."""
+"""Jumps between known modes and across the cut in a circle, which no local move makes."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from pymc_ksd._chains.sample import State
+from pymc_ksd._target.layout import Layout
 from pymc_ksd._types import Array
+
+NEAR_CUT = 2.0  # an angle's column at about an eighth of a turn from its cut
 
 
 @dataclass(frozen=True)
@@ -41,3 +44,20 @@ class Jump:
 
     def _standardised(self, points: Array) -> Array:
         return (points - self.centres[:, None]) @ self.inverses.swapaxes(1, 2)
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """Proposes an angle's mirror image in the cut, which on the circle may be a short step."""
+
+    column: int
+
+    @classmethod
+    def near(cls, points: Array, layout: Layout) -> list["Crossing"]:
+        runs = (run for v, run in zip(layout.variables, layout.columns, strict=True) if v.circular)
+        return [cls(c) for c in np.r_[slice(0), *runs] if np.abs(points[:, c]).max() > NEAR_CUT]
+
+    def __call__(self, state: State, rng: np.random.Generator) -> tuple[Array, Array | float]:
+        values = state.values
+        values[:, self.column] *= -1
+        return values, 0.0

@@ -7,7 +7,7 @@ from pymc_ksd._moves.climb import Contraction, climb
 from pymc_ksd._moves.columns import Guide, proposal_kind
 from pymc_ksd._moves.funnels import Slide, find_funnels
 from pymc_ksd._moves.hamiltonian import MAX_LEAPS, Hamiltonian
-from pymc_ksd._moves.jumps import Jump
+from pymc_ksd._moves.jumps import Crossing, Jump
 from pymc_ksd._moves.metropolis import Proposal, move
 from pymc_ksd._runtime.rows import spaced
 from pymc_ksd._stein.precondition import MAX_DENSE, Preconditioner
@@ -108,6 +108,7 @@ class Walkers:
 
         guide = Guide.of(late.values)
         self._proposals = [kind.fit(c, guide, self._target) for c, kind in self._kinds.items()]
+        self._proposals += Crossing.near(late.points, self._target.continuous)
         if self.hamiltonian:
             self._proposals += self._slides(states, late)
             far = Contraction.far_columns(self._summit, states)

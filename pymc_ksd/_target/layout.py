@@ -24,6 +24,7 @@ class Variable:
     reverse: bool = False  # whether the columns run against the last axis
     n_categories: int = 0
     """For a discrete variable whose values have no order, how many there are, from 0."""
+    circular: bool = False  # whether each column is an angle, whose two ends meet
 
     @property
     def reported_shape(self) -> tuple[int, ...]:

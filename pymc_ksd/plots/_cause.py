@@ -1,5 +1,6 @@
 """The two coordinates that show why a run went wrong."""
 
+import re
 import textwrap
 from typing import Any
 
@@ -63,6 +64,6 @@ def plot_cause(
     panel.legend(high[0] + 0.06 * size[0], high[1], 0.07 * size[1], keys, "left")
     panel.limits("x", low[0] - 0.05 * size[0], high[0] + 0.45 * size[0])
     panel.limits("y", low[1] - 0.05 * size[1], high[1] + 0.05 * size[1])
-    title = textwrap.shorten(causes[0]["text"].partition(". ")[0], 80, placeholder="…")
+    title = textwrap.shorten(re.split("[.;] ", causes[0]["text"])[0], 80, placeholder="…")
     panel.label(title, *(variable_label(str(name), labeller) for name in picture["axis"].values))
     return collection

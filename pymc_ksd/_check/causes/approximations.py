@@ -63,8 +63,7 @@ def _early_stop(run: Run) -> Iterator[Cause]:
     if short.max() > UNFINISHED:
         column = short.argmax()
         yield run.cause(
-            f"the fit stopped early: the density still pulls {run.column_label(column)} "
-            f"{'up' if pull[column] > 0 else 'down'}.",
+            f"the fit stopped early: the density still pulls on {run.column_label(column)}.",
             "refine",
             f"{REFINE}, or fit for more steps.",
             np.argsort(-short)[:2][: (short > 0).sum()],

@@ -116,7 +116,7 @@ def bias(run: Run) -> Iterator[Cause]:
     if len(run.record.diverging) > 1:
         text = f"the sampler diverged, and left part of the posterior of {names} unexplored."
     else:
-        text = f"nothing in the model explains it, so check the step that samples {names}."
+        text = f"nothing in the model explains it, so check the method that drew {names}."
     cause = run.cause(text, "refine", f"{REFINE}.", flagged if len(flagged) else worst)
     yield replace(cause, stands=False)
 

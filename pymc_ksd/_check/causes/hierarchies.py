@@ -132,9 +132,10 @@ def _non_centre(run: Run, pair: _Pair) -> Cause:
         if missed >= 0.01:
             end = "lowest" if pair.side > 0 else "highest"
             text += f" The draws miss the {end} {missed:.0%} of {scale}."
-    advice = (
-        f"write {name} non-centred, as its mean + its sd * z, with z ~ Normal(0, 1). Or {REFINE}."
-    )
+    # A random walk, say, has no location and scale of its own: only its steps do.
+    plain = any(pair.columns[0] in np.r_[each.columns] for each in case.target.hierarchies)
+    form = "as its mean + its sd * z" if plain else "from steps or effects of the form sd * z"
+    advice = f"write {name} non-centred, {form}, with z ~ Normal(0, 1). Or {REFINE}."
     return run.cause(text, "non_centre", advice, [pair.scale, pair.columns[0]])
 
 
