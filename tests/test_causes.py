@@ -63,6 +63,18 @@ def test_a_right_but_wasteful_run_gets_a_call_that_works():
     assert fast["sample_stats"]["n_steps"].mean() < slow["sample_stats"]["n_steps"].mean() / 10
 
 
+def test_a_large_model_is_spared_the_tuning_of_a_dense_mass_matrix(rng):
+    with pm.Model() as model:
+        pm.Normal("x", pm.Normal("level"), 0.05, shape=120)
+    level = rng.normal(size=(2, 1000))
+    draws = {"level": level, "x": rng.normal(level[..., None], 0.05, (2, 1000, 120))}
+    posterior = group(make_trace(draws, model), "posterior")
+    stats = xr.Dataset({"n_steps": xr.full_like(posterior["level"], 1023)})
+    trace = from_groups(posterior=posterior, sample_stats=stats)
+    (cause,) = verdict(trace, model, alpha=0.001)["causes"]
+    assert cause["remedy"] == "refine" and "strong correlation" in cause["text"]
+
+
 def test_a_healthy_run_has_no_cause_and_no_picture(fitted):
     model, trace = fitted
     assert verdict(trace, model)["causes"] == [] and "ksd_cause" not in trace

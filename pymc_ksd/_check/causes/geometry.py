@@ -13,6 +13,7 @@ from pymc_ksd._types import Array
 
 FAR = 1000  # times as far out as the furthest draw; a Cauchy falls there by 14 in log density
 LEAST_GAIN = 5  # a dense mass matrix costs more to learn, so a smaller gain is not sure
+MOST_DENSE = 100  # columns; past this, nutpie's low-rank tuning takes 10 to 150 times as long
 UNINFORMED = 0.05  # the data's share of the curvature along a ridge
 LEAST_LOAD = 0.03  # a variable's share of a direction, for it to be named
 
@@ -111,14 +112,17 @@ def correlation(run: Run) -> Iterator[Cause]:
     correlations[columns[0]] = 0
     pair = [columns[0], np.abs(correlations).argmax()]
     names = listed(dict.fromkeys(map(run.name, [*pair, *columns])))
-    yield run.cause(
+    text = (
         f"strong correlation in {names}, most of all between "
-        f"{listed(map(run.column_label, sorted(pair)))}.{run.effort()}",
-        "dense_mass_matrix",
-        f"{run.record.dense_call()}, for about {rounded(gain, 1)} times as many effective draws "
-        "per gradient.",
-        [*pair, *columns],
+        f"{listed(map(run.column_label, sorted(pair)))}.{run.effort()}"
     )
+    if len(covariance.scale) > MOST_DENSE:
+        advice = f"{REFINE}. A dense mass matrix of this size can take minutes to tune."
+        yield run.cause(text, "refine", advice, [*pair, *columns])
+    else:
+        saving = f"about {rounded(gain, 1)} times as many effective draws per gradient"
+        advice = f"{run.record.dense_call()}, for {saving}."
+        yield run.cause(text, "dense_mass_matrix", advice, [*pair, *columns])
 
 
 def correlation_of_a_random_walk(run: Run) -> Iterator[Cause]:
