@@ -354,8 +354,8 @@ def sweep():
             }
 
 
-def speed_values():
-    for row in load("speed")["values"]:
+def speed_values(part="values"):
+    for row in load("speed")[part]:
         fastest = min(row[peer] for peer in PEERS)
         yield {
             "Size": row["case"],
@@ -365,6 +365,10 @@ def speed_values():
             },
             **{key: f"{row[key]:.2g}" for key in ("preconditioned", *PEERS, "dense NumPy")},
         }
+
+
+def speed_values_avx2():
+    return speed_values("values, AVX2")
 
 
 def speed_blas():

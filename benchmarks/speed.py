@@ -247,5 +247,6 @@ if __name__ == "__main__":
             print(name, row, flush=True)
             rows.append(row)
         key = f"{name}, PyMC {version('pymc')[0]}" if parts[name] in BY_PYMC else name
+        key += ", AVX2" * (os.environ.get("OPENBLAS_CORETYPE") == "Haswell")
         saved = json.loads(RESULTS.read_text())
         RESULTS.write_text(json.dumps(saved | {key: rows}, indent=1) + "\n")

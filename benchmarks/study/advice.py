@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pymc as pm
 import pymc_extras
+from pymc_extras.inference.pathfinder.lbfgs import LBFGSConfig
 
 import pymc_ksd as pk
 from benchmarks.study import baseline, fits, troubles
@@ -43,7 +44,10 @@ def fit(model, seed, method="nuts", **settings):
                 return pymc_extras.fit_laplace(draws=2000, random_seed=seed, **fits.QUIET)
             case "pathfinder":
                 return pymc_extras.fit_pathfinder(
-                    num_paths=1, random_seed=seed, **settings, **fits.QUIET
+                    num_paths=1,
+                    random_seed=seed,
+                    lbfgs_config=LBFGSConfig(**settings),
+                    **fits.QUIET,
                 )
             case "metropolis":
                 settings["step"] = pm.Metropolis()
