@@ -63,6 +63,14 @@ def test_a_right_but_wasteful_run_gets_a_call_that_works():
     assert fast["sample_stats"]["n_steps"].mean() < slow["sample_stats"]["n_steps"].mean() / 10
 
 
+def test_a_fit_whose_draws_are_in_order_is_not_told_to_draw_more(normal, rng):
+    draws = {rv.name: rng.normal(size=(1, 1000, *rv.type.shape)) for rv in normal.free_RVs}
+    order = np.argsort(np.abs(draws["x"][0, :, 0]) + rng.normal(0, 0.5, 1000))
+    posterior = group(make_trace({k: v[:, order] for k, v in draws.items()}, normal), "posterior")
+    found = verdict(from_groups(posterior=posterior, fit=xr.Dataset({"steps": 4})), normal)
+    assert (found["outcome"], found["causes"][0]["remedy"]) == ("undecided", "refine")
+
+
 def test_a_large_model_is_spared_the_tuning_of_a_dense_mass_matrix(rng):
     with pm.Model() as model:
         pm.Normal("x", pm.Normal("level"), 0.05, shape=120)

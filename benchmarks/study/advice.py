@@ -43,8 +43,11 @@ def fit(model, seed, method="nuts", **settings):
             case "laplace":
                 return pymc_extras.fit_laplace(draws=2000, random_seed=seed, **fits.QUIET)
             case "pathfinder":
+                count = settings.pop("draws", 1000)
                 return pymc_extras.fit_pathfinder(
                     num_paths=1,
+                    num_draws=count,
+                    num_draws_per_path=count,
                     random_seed=seed,
                     lbfgs_config=LBFGSConfig(**settings),
                     **fits.QUIET,

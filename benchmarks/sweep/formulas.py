@@ -67,6 +67,8 @@ def by_nuts(formula, family="gaussian", method="pymc", alias=None, **settings):
             )
         model = bambi.Model(formula, table(), family=family, link=link, **settings)
         trace = model.fit(**SAMPLING, inference_method=method)
+        if method == "pymc" and trace["sample_stats"]["diverging"].sum() > 5:  # so not exact
+            trace = model.fit(**SAMPLING, target_accept=0.995)
     except Exception as error:
         return f"not in Bambi: {type(error).__name__}"
     if alias:
@@ -80,7 +82,10 @@ def by_approximation(fit, tidied):
     """Least squares gives the intercept at the predictors' means: the response's mean."""
     model = bambi.Model("y ~ x + sex", data := table())
     model.build()
-    trace = fit(model)
+    try:
+        trace = fit(model)
+    except TypeError as error:  # its Laplace fit fails beside PyMC 5.28
+        return f"not in Bambi: {type(error).__name__}"
     stored = trace["posterior"]["Intercept"].mean()
     assert tidied == (abs(stored - data["y"].mean()) > 0.5)
     read = pk.compute_scores(trace, model=model)["unconstrained_draws"]["Intercept"].mean()

@@ -126,6 +126,10 @@ def few_draws(run: Run) -> Iterator[Cause]:
         return
     ess, name = min(run.ess.min(), len(run.case.sample.draws)), run.name(run.slowest)
     factor = max(AMPLE_ESS / max(ess, 1), 2)
+    if run.record.kind == "fit" and run.draws.n_draws > AMPLE_ESS:  # more would be no better
+        text = "the fit's draws repeat, or stand in order of weight, so the test cannot clear them."
+        yield run.cause(text, "refine", f"{REFINE}.", [run.slowest])
+        return
     # Under about five for each chain, an ESS only says that the chains are shorter than their lag.
     if ess < 5 * len(run.draws.chain_labels) and run.draws.n_draws > AMPLE_ESS:
         text = f"the chains have hardly begun to explore {name}.{run.effort()}"
