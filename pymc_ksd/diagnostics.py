@@ -119,7 +119,7 @@ def compute_ksd(
     progressbar : bool, default True
         Whether to show a bar for steps that take long.
     compile_kwargs : dict, optional
-        Passed to `pymc.compile`.
+        Passed to `pymc.compile`. Without any, the model is compiled only where that saves time.
     executor : concurrent.futures.Executor, optional
         Where to evaluate the model, and run the pass over pairs. For Dask,
         ``client.get_executor()``.

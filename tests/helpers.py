@@ -9,6 +9,7 @@ import pymc_ksd as pk
 
 PYMC_5 = pm.__version__.startswith("5.")
 UNCOMPILED = "FAST_COMPILE"  # for work beside the code under test, where compiling costs most
+COMPILED = {"mode": None}  # any compile_kwargs make it compile at once
 SCHOOLS = ["Choate", "Écija $1 <b>", "St. Paul's"]
 
 

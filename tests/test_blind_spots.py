@@ -9,7 +9,7 @@ from helpers import make_trace, sample
 from scipy import stats
 
 import pymc_ksd as pk
-from pymc_ksd._model.density import Density
+from pymc_ksd._model.evaluations import Evaluations
 
 
 @pytest.fixture(scope="module")
@@ -76,13 +76,13 @@ def test_draws_far_from_a_wall_are_sized_with_it(rng):
 def test_the_search_keeps_to_its_budget(two_modes, rng, monkeypatch):
     trace = make_trace({"x": rng.normal(-5, 0.5, (2, 250))}, two_modes)
     monkeypatch.setattr("pymc_ksd._check.pipeline.SUSPICIOUS", -1)  # no walk, and no long probe
-    counts, evaluate = [], Density.__call__
+    counts, evaluate = [], Evaluations.__call__
 
     def counted(self, points, discrete):
         counts[-1] += len(points)
         return evaluate(self, points, discrete)
 
-    monkeypatch.setattr(Density, "__call__", counted)
+    monkeypatch.setattr(Evaluations, "__call__", counted)
     for budget in (0, None):
         counts.append(0)
         pk.compute_ksd(trace, model=two_modes, search_budget=budget)

@@ -9,7 +9,8 @@ import pytest
 import xarray as xr
 from distributed import Client
 from helpers import UNCOMPILED, from_groups
-from pytensor.graph import Constant, FunctionGraph
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph import Constant, FunctionGraph, rewrite_graph
 
 from benchmarks.sweep.formulas import table
 from pymc_ksd._model import internals
@@ -73,6 +74,27 @@ def test_topo_constant_folding():
     graph = FunctionGraph(outputs=[pt.constant(2.0) + 1], clone=True)
     internals.topo_constant_folding.rewrite(graph)
     assert isinstance(graph.outputs[0], Constant)
+
+
+@pytest.mark.parametrize(("check_bounds", "wanted"), [(True, -np.inf), (False, 1)])
+def test_check_rewrites(check_bounds, wanted):
+    x = pt.scalar()
+    graph = pm.distributions.dist_math.check_parameters(x**2, x > 0)
+    graph = rewrite_graph(
+        graph, include=["fast_run", internals.CHECK_REWRITES[check_bounds]], exclude=["inplace"]
+    )
+    assert graph.eval({x: -1}, mode=UNCOMPILED) == wanted
+
+
+def test_inline_ofg_node():
+    x, y = pt.scalars("x", "y")
+    (inlined,) = internals.inline_ofg_node(OpFromGraph([x], [pt.exp(x)])(y).owner)
+    assert inlined.owner.op == pt.exp and inlined.owner.inputs == [y]
+
+
+def test_import_func_from_string():
+    name, n_inputs, _ = pt.sigmoid.scalar_op.nfunc_spec
+    assert internals.import_func_from_string(name)(0.0) == 0.5 and n_inputs == 1
 
 
 def test_array_indices():

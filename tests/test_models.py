@@ -5,8 +5,9 @@ import re
 import numpy as np
 import pymc as pm
 import pytest
+import xarray as xr
 import zoo
-from helpers import UNCOMPILED, group, group_names, labels_tested, make_trace, prior_draws
+from helpers import COMPILED, UNCOMPILED, group, group_names, labels_tested, make_trace, prior_draws
 from pymc.distributions import transforms
 from scipy import special, stats
 
@@ -64,6 +65,9 @@ def test_model(name, rng):
         assert (above - below) / 2 == pytest.approx(
             (score.values * step).sum(), rel=1e-4, abs=1e-11
         )
+
+    compiled = pk.compute_scores(trace.copy(), model=model, compile_kwargs=COMPILED)
+    xr.testing.assert_allclose(group(compiled, "scores"), group(trace, "scores"), atol=1e-6)
 
     pk.compute_ksd(trace, model=model)
     assert not pk.diagnose(trace, alpha=0.001)

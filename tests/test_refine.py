@@ -12,7 +12,7 @@ from scipy import stats
 
 import pymc_ksd as pk
 from benchmarks.sweep import formulas
-from pymc_ksd._model.density import Density
+from pymc_ksd._model.evaluators import Evaluator
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
@@ -31,10 +31,10 @@ def assert_follows(chains, law):
 def test_the_trace_is_an_ordinary_one_and_the_input_is_untouched(fitted, monkeypatch):
     model, nuts = fitted
     narrow = edited(nuts, posterior=lambda p: p.mean() + (p - p.mean()) / 1.5)
-    before, counts, evaluate = group(narrow, "posterior").copy(deep=True), [], Density._evaluate
+    before, counts, evaluate = group(narrow, "posterior").copy(deep=True), [], Evaluator.__call__
     monkeypatch.setattr(
-        Density,
-        "_evaluate",
+        Evaluator,
+        "__call__",
         lambda self, batch: counts.append(len(batch[0])) or evaluate(self, batch),
     )
     with model:

@@ -67,7 +67,7 @@ def test_scores_with_much_data_match_the_closed_form(rng):
     np.testing.assert_allclose(scores, (y - beta @ design.T) @ design)
 
 
-def test_a_model_is_compiled_once_until_it_changes(monkeypatch):
+def test_a_model_is_built_once_until_it_changes(monkeypatch):
     compiled, compile_ = [], density.Density.__init__
     monkeypatch.setattr(
         density.Density, "__init__", lambda *given: compiled.append(1) or compile_(*given)

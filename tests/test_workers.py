@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
-from helpers import group_names, make_trace, prior_draws, regression, sample
+from helpers import COMPILED, group_names, make_trace, prior_draws, regression, sample
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import pymc_ksd as pk
@@ -232,7 +232,8 @@ def test_refine_on_dask_gives_the_same_draws_and_evaluates_nothing_here(
 @pytest.mark.skipif(sys.platform != "linux", reason="only there are workers forked")
 def test_slow_gradients_call_in_other_processes_and_leave_none_behind(fitted, monkeypatch):
     model, trace = fitted
-    wanted, before, started = table(trace, model), multiprocessing.active_children(), []
+    wanted = table(trace, model, compile_kwargs=COMPILED)
+    before, started = multiprocessing.active_children(), []
     monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 2)
     monkeypatch.setattr("pymc_ksd._runtime.executors.can_fork", lambda: True)
     monkeypatch.setattr(
@@ -240,6 +241,6 @@ def test_slow_gradients_call_in_other_processes_and_leave_none_behind(fitted, mo
         lambda: contextlib.nullcontext(started.append(1)),
     )
     for name in ("SLOW_GRADIENT", "PATIENCE"):
-        monkeypatch.setattr(f"pymc_ksd._model.density.{name}", 1e-9)
-    pd.testing.assert_frame_equal(table(trace, model), wanted)
+        monkeypatch.setattr(f"pymc_ksd._model.evaluations.{name}", 1e-9)
+    pd.testing.assert_frame_equal(table(trace, model, compile_kwargs=COMPILED), wanted)
     assert started == [1] and set(multiprocessing.active_children()) <= set(before)

@@ -23,6 +23,8 @@ from pymc_ksd._model.internals import replace_vars_in_graphs, topo_constant_fold
 from pymc_ksd._types import Array
 
 NUMBA_CONSTANT_BYTES = 10**6  # numba's own limit on an array that it compiles in
+# As FAST_COMPILE, whose linker builds a C module on first use.
+UNCOMPILED = pytensor.compile.Mode("py", "fast_compile")
 
 
 def as_plain(variable: Any) -> Any:
@@ -94,9 +96,9 @@ class OnDraws:
             return self._function(len([*rows, *values.values()][0]), *arrays)
 
 
-def rewritten(graph: Any, *rewrites: str) -> Any:
+def rewritten(graph: Any, *rewrites: str, exclude: Sequence[str] = ()) -> Any:
     """Rewrite a copy that keeps the graph's inputs, which PyTensor 2's own copy does not."""
-    return rewrite_graph(clone_replace(graph), include=rewrites, clone=False)
+    return rewrite_graph(clone_replace(graph), include=rewrites, exclude=exclude, clone=False)
 
 
 def lowered(graph: Any) -> Any:

@@ -14,9 +14,18 @@ from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import find_rng_nodes, replace_vars_in_graphs, rewrite_pregrad
 from pytensor.graph.op import io_connection_pattern
 from pytensor.tensor.rewriting.basic import topo_constant_folding
+from pytensor.tensor.rewriting.ofg import inline_ofg_node
 from pytensor.tensor.subtensor import indices_from_subtensor
+from pytensor.tensor.utils import import_func_from_string
+
+# By a model's `check_bounds`, the rewrite that `pymc.compile` adds.
+CHECK_REWRITES = {
+    True: "local_check_parameter_to_ninf_switch",
+    False: "local_remove_check_parameter",
+}
 
 __all__ = [
+    "CHECK_REWRITES",
     "MinibatchOp",
     "array_indices",
     "bambi_terms",
@@ -25,6 +34,8 @@ __all__ = [
     "find_constants",
     "find_observations",
     "find_rng_nodes",
+    "import_func_from_string",
+    "inline_ofg_node",
     "io_connection_pattern",
     "replace_rvs_by_values",
     "replace_vars_in_graphs",

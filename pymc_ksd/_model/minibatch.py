@@ -7,6 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import ancestors, vectorize_graph
 
+from pymc_ksd._model.graphs import UNCOMPILED
 from pymc_ksd._model.internals import MinibatchOp
 from pymc_ksd.errors import UnsupportedModelError
 
@@ -17,7 +18,7 @@ def on_all_batches(name: str, term: Any, point: Mapping[Any, Any]) -> Any:
         return term
     in_order, shuffled = (_averaged(term, shuffle) for shuffle in (False, True))
     first, second = [
-        g.eval(point, mode="FAST_COMPILE", on_unused_input="ignore") for g in (in_order, shuffled)
+        g.eval(point, mode=UNCOMPILED, on_unused_input="ignore") for g in (in_order, shuffled)
     ]
     if not np.isclose(
         first, second, rtol=1e-4 if term.dtype == "float32" else 1e-9, equal_nan=True
@@ -39,7 +40,7 @@ def _averaged(term: Any, shuffle: bool) -> Any:
     for batch in _minibatches(term):
         data, stream = batch.owner.inputs[batch.index], batch.owner.inputs[-1]
         if stream not in orders:
-            total, size = (int(v.shape[0].eval(mode="FAST_COMPILE")) for v in (data, batch))
+            total, size = (int(v.shape[0].eval(mode=UNCOMPILED)) for v in (data, batch))
             rows, padding = rng.permutation(total) if shuffle else np.arange(total), -total % size
             orders[stream] = np.r_[rows, np.zeros(padding + size, int)].reshape(-1, size)
             weights = np.r_[np.ones(len(orders[stream]) - 1), -padding / size] * size / total

@@ -9,8 +9,9 @@ import xarray as xr
 from pymc_ksd._arguments import MAX_MAGNITUDE, as_mapping
 from pymc_ksd._chains.sample import Sample
 from pymc_ksd._model.coding import Coding, own_codings
-from pymc_ksd._model.density import Density, density_of
+from pymc_ksd._model.density import density_of
 from pymc_ksd._model.elements import describe
+from pymc_ksd._model.evaluations import Evaluations
 from pymc_ksd._model.posteriors import Posteriors
 from pymc_ksd._model.reading import Reading, blaming, read
 from pymc_ksd._model.structure import is_continuous, pymc_model
@@ -29,7 +30,7 @@ N_SPOTS = 16
 
 
 class Scorer:
-    """Scores any number of one model's traces in one space, and compiles once."""
+    """Scores any number of one model's traces in one space, and builds its density once."""
 
     def __init__(
         self, model: Any, readings: Sequence[Reading], compile_kwargs: Mapping[str, Any] | None
@@ -45,7 +46,7 @@ class Scorer:
             name: valid_coding(coding, some) if is_continuous(coding.rv) else coding
             for name, coding in self._own.items()
         }
-        self._densities: dict[bool, Density] = {}
+        self._evaluations: dict[bool, Evaluations] = {}
 
     def score(self, reading: Reading) -> Scored:
         with blaming(reading.changed):
@@ -73,7 +74,7 @@ class Scorer:
 
     @property
     def n_evaluations(self) -> int:
-        return sum(density.n_evaluations for density in self._densities.values())
+        return sum(each.count for each in self._evaluations.values())
 
     @property
     def keeps_transforms(self) -> bool:
@@ -81,26 +82,29 @@ class Scorer:
 
     def gives(self, reading: Reading, spot_logp: Sequence[float]) -> bool:
         """Whether the log density at the `spots` is as given, at the cost of those draws alone."""
-        *_, density, points, integers = self._unconstrained(reading, self._valid)
-        logp = density(spots(points), spots(integers))[0]
-        return np.allclose(logp, spot_logp, 64 * density.epsilon, 1e-6, equal_nan=True)
+        target, _, _, points, integers = self._unconstrained(reading, self._valid)
+        logp = target.at(spots(points), spots(integers)).logp
+        return np.allclose(logp, spot_logp, 64 * target.epsilon, 1e-6, equal_nan=True)
 
     def _score(self, reading: Reading, codings: Mapping[str, Coding]) -> Scored:
-        target, namings, density, points, integers = self._unconstrained(reading, codings)
+        target, namings, evaluate, points, integers = self._unconstrained(reading, codings)
         logp, scores = np.empty(len(points)), np.empty(points.shape)
         batch = slice(0)
-        with one_blas_thread(spare_scipy=density.much_data), advancing("Scoring draws") as show:
-            while (batch := slice(batch.stop, batch.stop + density.batch_size)).start < len(points):
+        evaluate.expect(len(points))
+        with one_blas_thread(spare_scipy=target.much_data), advancing("Scoring draws") as show:
+            while (batch := slice(batch.stop, batch.stop + evaluate.batch_size)).start < len(
+                points
+            ):
                 show(batch.start / len(points))
-                logp[batch], scores[batch] = density(points[batch], integers[batch])
+                logp[batch], scores[batch] = evaluate(points[batch], integers[batch])
         chains = reading.posterior.get_index("chain").to_numpy()
         sample = Sample.of(points, integers, logp, scores, chains)
-        _require_finite(density, sample, reading.posterior)
+        _require_finite(evaluate, sample, reading.posterior)
         return Scored(sample, target, reading.posterior, namings, reading.sources)
 
     def _unconstrained(
         self, reading: Reading, codings: Mapping[str, Coding]
-    ) -> tuple[Target, dict[str, Naming], Density, Array, Array]:
+    ) -> tuple[Target, dict[str, Naming], Evaluations, Array, Array]:
         """The last two results are the rows of the continuous values, and of the discrete ones."""
         model, values, namings, variables = self._model, {}, {}, []
         for name, coding in codings.items():
@@ -113,11 +117,11 @@ class Scorer:
                 namings[name] = Naming(coding.variable.name, reading.labelled[name], scales)
                 variables.append(variable)
 
-        if (own := codings is self._own) not in self._densities:
-            shapes = {name: rows.shape[1:] for name, rows in values.items()}
-            self._densities[own] = density_of(model, codings, shapes, self._compile_kwargs)
-        density, n_draws = self._densities[own], len(rows)
-        target = target_of_model(model, codings, variables, density)
+        if (own := codings is self._own) not in self._evaluations:
+            density = density_of(model, codings, values, self._compile_kwargs)
+            self._evaluations[own] = Evaluations(density)
+        evaluate, n_draws = self._evaluations[own], len(rows)
+        target = target_of_model(model, codings, variables, evaluate)
         points, integers = (
             np.hstack(
                 [np.empty((n_draws, 0)), *(values[v.name].reshape(n_draws, -1) for v in kind)]
@@ -126,7 +130,7 @@ class Scorer:
         )
         integers = integers.astype(np.int64)
         target = with_index_ranges(target, points[:1], integers[:1])
-        return target, namings, density, points, integers
+        return target, namings, evaluate, points, integers
 
 
 def score_traces(
@@ -141,22 +145,24 @@ def spots(rows: Rows) -> Array:
     return rows[np.linspace(0, len(rows) - 1, N_SPOTS).astype(int)]
 
 
-def _require_finite(density: Density, sample: Sample, posterior: xr.Dataset) -> None:
+def _require_finite(evaluate: Evaluations, sample: Sample, posterior: xr.Dataset) -> None:
     points, discrete, logp, scores = vars(sample[:]).values()
     impossible = ~np.isfinite(logp)
     if impossible.any():
         row = int(impossible.argmax())
-        terms = density.terms(points[row], discrete[row])
+        error, terms = (
+            evaluate.evaluator.last_error,
+            evaluate.density.terms(points[row], discrete[row]),
+        )
         names = ", ".join(name for name, term in terms.items() if not np.isfinite(term))
-        cause = f" PyTensor said: {str(density.last_error).splitlines()[:1]}"
+        cause = f" PyTensor said: {str(error).splitlines()[:1]}"
         refuse(
             impossible,
             posterior,
             f"The log density{names and f' of {names}'} is {logp[row]}",
             "Check that this is the model and the data that were sampled, and that the draws keep "
             "to its support. If a prior is so sharp at a bound that PyMC's log density underflows, "
-            "the sampler is not at fault: use a milder prior."
-            + (cause if density.last_error else ""),
+            "the sampler is not at fault: use a milder prior." + (cause if error else ""),
         )
     largest = [
         each_row(lambda rows: np.abs(rows).max(axis=1, initial=0), v) for v in (scores, points)

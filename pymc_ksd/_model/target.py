@@ -11,8 +11,8 @@ from numpy.random import Generator
 from pytensor.graph import ancestors
 
 from pymc_ksd._model.coding import Coding
-from pymc_ksd._model.density import Density
-from pymc_ksd._model.graphs import as_plain, lowered
+from pymc_ksd._model.evaluations import Evaluations
+from pymc_ksd._model.graphs import UNCOMPILED, as_plain, lowered
 from pymc_ksd._model.hierarchies import hierarchies
 from pymc_ksd._model.structure import free_inputs, is_continuous
 from pymc_ksd._target.layout import Layout, Variable
@@ -23,7 +23,10 @@ MAX_STATES = 200
 
 
 def target_of_model(
-    model: pm.Model, codings: Mapping[str, Coding], variables: Sequence[Variable], density: Density
+    model: pm.Model,
+    codings: Mapping[str, Coding],
+    variables: Sequence[Variable],
+    evaluate: Evaluations,
 ) -> Target:
     continuous = Layout(tuple(v for v in variables if is_continuous(model[v.name])))
     others = (v for v in variables if not is_continuous(model[v.name]))
@@ -33,14 +36,14 @@ def target_of_model(
     return Target(
         continuous,
         discrete,
-        log_density=density,
-        epsilon=density.epsilon,
+        log_density=evaluate,
+        epsilon=evaluate.density.epsilon,
         prior=prior,
-        terms=density.terms,
+        terms=evaluate.density.terms,
         hierarchies=tuple(centred),
         parents={rv.name: free_inputs(model, rv.owner.inputs) for rv in model.free_RVs},
-        rough=density.no_gradient,
-        much_data=density.much_data,
+        rough=evaluate.density.no_gradient,
+        much_data=evaluate.evaluator.much_data,
     )
 
 
@@ -76,7 +79,7 @@ def _n_categories(rv: Any) -> int:
     node = next((node for node in drawn if hasattr(node.op, "ndim_supp")), rv.owner)
     kind = getattr(node.op, "name", None)
     if kind == "categorical":
-        return int(node.inputs[-1].shape[-1].eval(mode="FAST_COMPILE"))
+        return int(node.inputs[-1].shape[-1].eval(mode=UNCOMPILED))
     return 2 if kind == "bernoulli" else 0
 
 
@@ -86,7 +89,7 @@ def _prior(
 ) -> Array | float:
     try:
         outputs = [as_plain(rv) for rv in model.free_RVs]
-        prior = pm.draw(outputs, count, random_seed=rng, mode="FAST_COMPILE")
+        prior = pm.draw(outputs, count, random_seed=rng, mode=UNCOMPILED)
     except EVALUATION_ERRORS:  # which include a flat prior's NotImplementedError
         return np.nan
     values = dict(zip((rv.name for rv in model.free_RVs), prior, strict=True))

@@ -10,7 +10,7 @@ from pytensor.graph import Constant, FunctionGraph, ancestors, graph_replace
 from pytensor.raise_op import Assert
 
 from pymc_ksd._model.coding import Coding
-from pymc_ksd._model.graphs import as_plain, typed_like
+from pymc_ksd._model.graphs import UNCOMPILED, as_plain, typed_like
 from pymc_ksd._model.internals import (
     array_indices,
     find_rng_nodes,
@@ -105,7 +105,7 @@ def _is_placeholder(coding: Coding, term: Any) -> bool:
     if coding.transform is not None or io_connection_pattern([coding.variable], [term])[0][0]:
         return False
     try:
-        pm.draw(as_plain(coding.rv), mode="FAST_COMPILE")
+        pm.draw(as_plain(coding.rv), mode=UNCOMPILED)
     except EVALUATION_ERRORS:
         return False
     return True

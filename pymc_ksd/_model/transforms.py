@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pymc.distributions.transforms import Chain, Transform
 
 from pymc_ksd._model.coding import Coding, Values, by_draw
-from pymc_ksd._model.graphs import as_plain, typed_like
+from pymc_ksd._model.graphs import UNCOMPILED, as_plain, typed_like
 from pymc_ksd._model.internals import default_transform
 from pymc_ksd._target.target import EVALUATION_ERRORS
 from pymc_ksd._types import Array
@@ -94,7 +94,7 @@ def _is_constrained(rv: Any, x: Array) -> bool:
     rounding = 1e-5 * np.ptp(x, axis=0).max()
     for invariant in (each for each in invariants if np.ptp(each(x), axis=0).max() < rounding):
         with contextlib.suppress(*EVALUATION_ERRORS):
-            prior = pm.draw(as_plain(rv), random_seed=0, mode="FAST_COMPILE")[None]
+            prior = pm.draw(as_plain(rv), random_seed=0, mode=UNCOMPILED)[None]
             return np.allclose(invariant(prior), invariant(x[:1]), atol=10 * rounding)
     return False
 
