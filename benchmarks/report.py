@@ -529,7 +529,9 @@ def plot_power():
 
 if __name__ == "__main__":
     plot_power()
-    for page in (ROOT / "docs" / f"{name}.md" for name in ("evidence", "rates", "speed")):
+    for page in (
+        ROOT / "docs" / f"{name}.md" for name in ("evidence", "rates", "speed", "timings")
+    ):
         page.write_text(
             re.sub(r"<!-- (\w+) -->.*?<!-- end -->", markdown, page.read_text(), flags=re.S)
         )

@@ -4,6 +4,7 @@ Run `python -m benchmarks.speed [part ...]` on an idle machine, with the OpenBLA
 """
 
 import argparse
+import compileall
 import contextlib
 import json
 import os
@@ -241,6 +242,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in PARTS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    compileall.compile_dir(Path(arrays.__file__).parent, quiet=1)  # as pip does on installing
     for name in parser.parse_args().parts:
         rows = []
         for row in parts[name]():
