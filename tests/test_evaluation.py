@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 import pytest
 import xarray as xr
 from helpers import COMPILED, UNCOMPILED, group, make_trace, regression
-from scipy import stats
+from scipy import special, stats
 
 import pymc_ksd as pk
 from pymc_ksd._model import evaluators
@@ -74,6 +74,18 @@ def test_a_small_model_is_checked_and_refined_with_nothing_compiled(rng, compila
     model, trace = narrow_fit(rng)
     assert pk.diagnose(trace, model=model)
     assert not pk.diagnose(pk.refine(trace, model=model), model=model)
+    assert not compilations
+
+
+def test_a_mixture_is_scored_with_nothing_compiled(compilations):
+    """Its gradient is a softmax, which PyTensor 3 folds into one Op again once it is inlined."""
+    weights, means, sds = np.array([[0.7, 0.3], [-5, 6], [0.5, 0.3]])
+    with pm.Model() as model:
+        pm.NormalMixture("x", weights, means, sds)
+    x = np.linspace(-300, 300, 200)[None, :, None]
+    shares = special.softmax(np.log(weights) + stats.norm.logpdf(x, means, sds), axis=-1)
+    scores = pk.compute_scores(make_trace({"x": x[..., 0]}, model), model=model)["scores"]["x"]
+    np.testing.assert_allclose(scores, (shares * (means - x) / sds**2).sum(-1))
     assert not compilations
 
 

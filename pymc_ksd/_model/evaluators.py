@@ -117,9 +117,8 @@ class Batched(Evaluator):
         outputs = vectorize_graph(outputs, dict(zip(graph.inputs, batches, strict=True)))
         if any(map(_may_be_ragged, ancestors(outputs))):
             raise NotImplementedError("A shape may differ from row to row.")
-        self._at_batch = Interpreter(
-            batches, rewritten(outputs, "specialize", exclude=FOR_BACKENDS)
-        )
+        outputs = _inlined(rewritten(outputs, "specialize", exclude=FOR_BACKENDS))
+        self._at_batch = Interpreter(batches, outputs)
         # PyTensor's rules for batching are less tried than the rest of it.
         for found, wanted in zip(self._at_batch(*trial), super()._at_rows(*trial), strict=True):
             if not np.isfinite(wanted).all() or not np.allclose(found, wanted):
@@ -158,10 +157,14 @@ def _for_numpy(graph: Graph) -> list[Any]:
     data = (v for v in ancestors(graph.outputs) if isinstance(v, SharedVariable))
     fixed = {v: v.type.make_constant(v.get_value()) for v in data}
     outputs = graph_replace(graph.outputs, fixed, strict=False)
-    checks = CHECK_REWRITES[graph.check_bounds]
-    while True:
-        outputs = rewritten(outputs, "fast_run", checks, exclude=FOR_BACKENDS)
-        if not any(v.owner and isinstance(v.owner.op, OpFromGraph) for v in ancestors(outputs)):
-            return outputs
-        _inlining.rewrite(inlined := FunctionGraph(outputs=outputs, clone=False))
-        outputs = inlined.outputs
+    rewrites = "fast_run", CHECK_REWRITES[graph.check_bounds]
+    outputs = rewritten(outputs, *rewrites, exclude=FOR_BACKENDS)
+    if any(v.owner and isinstance(v.owner.op, OpFromGraph) for v in ancestors(outputs)):
+        # Inner graphs need the rewrites too, and those may fold some up again, as for a softmax.
+        outputs = _inlined(rewritten(_inlined(outputs), *rewrites, exclude=FOR_BACKENDS))
+    return outputs
+
+
+def _inlined(outputs: list[Any]) -> list[Any]:
+    _inlining.rewrite(graph := FunctionGraph(outputs=outputs, clone=False))
+    return graph.outputs
