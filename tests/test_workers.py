@@ -131,7 +131,7 @@ def test_ctrl_c_inside_compiled_code_is_a_keyboard_interrupt(monkeypatch):
     trace = make_trace(prior_draws(model, 10), model)
     monkeypatch.setattr("pymc.compile", lambda *given, **options: functools.partial(score))
     with pytest.raises(KeyboardInterrupt):
-        pk.compute_scores(trace, model=model)
+        pk.compute_scores(trace, model=model, compile_kwargs=COMPILED)
 
 
 @pytest.fixture

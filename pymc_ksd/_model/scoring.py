@@ -89,12 +89,11 @@ class Scorer:
     def _score(self, reading: Reading, codings: Mapping[str, Coding]) -> Scored:
         target, namings, evaluate, points, integers = self._unconstrained(reading, codings)
         logp, scores = np.empty(len(points)), np.empty(points.shape)
-        batch = slice(0)
+        batch = slice(0, 0)
         evaluate.expect(len(points))
         with one_blas_thread(spare_scipy=target.much_data), advancing("Scoring draws") as show:
-            while (batch := slice(batch.stop, batch.stop + evaluate.batch_size)).start < len(
-                points
-            ):
+            while batch.stop < len(points):
+                batch = slice(batch.stop, batch.stop + evaluate.batch_size)
                 show(batch.start / len(points))
                 logp[batch], scores[batch] = evaluate(points[batch], integers[batch])
         chains = reading.posterior.get_index("chain").to_numpy()
