@@ -6,6 +6,7 @@ import functools
 import itertools
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -22,6 +23,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import pymc_ksd as pk
 from pymc_ksd._runtime import blas as _blas
+from pymc_ksd._runtime import executors
 from pymc_ksd._runtime.threads import on_threads
 from pymc_ksd.arrays import ksd_squared
 
@@ -74,6 +76,13 @@ def test_a_worker_killed_midway_is_survived(client, fitted, monkeypatch):
     found = table(trace, model, executor=executor)
     assert len(submitted) > 30
     pd.testing.assert_frame_equal(found, table(trace, model), rtol=1e-9)
+
+
+def test_a_task_that_outlives_its_call_does_not_hold_up_a_worker(client):
+    """Ctrl-C leaves such tasks behind, and so does a lost worker."""
+    executor = client.get_executor()
+    parcel = pickle.loads(pickle.dumps(executors._Parcel.of(abs, executor)))  # the original goes
+    assert executor.submit(executors._run, parcel, -1).exception(timeout=60)
 
 
 def test_a_closed_dask_client_is_named_as_the_cause(client, rng):

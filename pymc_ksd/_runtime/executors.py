@@ -20,7 +20,6 @@ from pymc_ksd.errors import KSDError
 
 KEPT_BY_WORKER = 3  # a model and the two passes over pairs
 MESSAGE_BYTES = 2**28  # well within the largest message that Dask's scheduler takes
-PATIENCE = 600  # seconds that a worker waits for the model
 
 _executor: ContextVar[Executor | None] = ContextVar("executor", default=None)
 _call: ContextVar[contextlib.ExitStack | None] = ContextVar("call", default=None)
@@ -116,4 +115,5 @@ def _open(parcel: _Parcel) -> Callable[[Any], Any]:
 
 @functools.lru_cache(KEPT_BY_WORKER)
 def _download(parcel: _Parcel) -> bytes:
-    return b"".join(p if isinstance(p, bytes) else p.get(PATIENCE) for p in parcel.parts)
+    # A variable that is missing belongs to a call that has ended, so waiting would only block.
+    return b"".join(p if isinstance(p, bytes) else p.get(timeout=0) for p in parcel.parts)
