@@ -21,13 +21,13 @@ class Kernel(ABC):
 
     @property
     @abstractmethod
-    def terms(self) -> tuple[tuple[float, "Basic"], ...]:
+    def terms(self) -> tuple[tuple[float, Basic], ...]:
         """The kernel as a weighted sum of basic ones."""
 
-    def __add__(self, other: "Kernel") -> "Kernel":
+    def __add__(self, other: Kernel) -> Kernel:
         return Sum(self.terms + other.terms) if isinstance(other, Kernel) else NotImplemented
 
-    def __mul__(self, factor: float) -> "Kernel":
+    def __mul__(self, factor: float) -> Kernel:
         if not isinstance(factor, Real):
             return NotImplemented
         if not 0 < factor < math.inf:
@@ -36,7 +36,7 @@ class Kernel(ABC):
 
     __rmul__ = __mul__
 
-    def fitted(self, draws: Any) -> "Kernel":
+    def fitted(self, draws: Any) -> Kernel:
         """Return the kernel with each length scale worked out for these (draw, element) rows."""
         return Sum(tuple((weight, basic.with_length(draws)) for weight, basic in self.terms))
 
@@ -45,10 +45,10 @@ class Kernel(ABC):
 class Sum(Kernel):
     """A weighted sum of kernels."""
 
-    parts: tuple[tuple[float, "Basic"], ...]
+    parts: tuple[tuple[float, Basic], ...]
 
     @property
-    def terms(self) -> tuple[tuple[float, "Basic"], ...]:
+    def terms(self) -> tuple[tuple[float, Basic], ...]:
         return self.parts
 
     def __repr__(self) -> str:
@@ -67,7 +67,7 @@ class Basic(Kernel):
             raise KSDError(f"length_scale is {given!r}. Give a positive number, 'median' or None.")
 
     @property
-    def terms(self) -> tuple[tuple[float, "Basic"], ...]:
+    def terms(self) -> tuple[tuple[float, Basic], ...]:
         return ((1.0, self),)
 
     @property
@@ -80,7 +80,7 @@ class Basic(Kernel):
     def profile(q: Any, parameters: tuple[float, ...]) -> Profile:
         """Return φ(q), φ′(q) and φ″(q), for a number or an array."""
 
-    def with_length(self, draws: Any) -> "Basic":
+    def with_length(self, draws: Any) -> Basic:
         length = self.length_scale
         if length == "median":
             from scipy.spatial.distance import pdist  # slow to import, and seldom needed

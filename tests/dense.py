@@ -40,7 +40,7 @@ def imq_matrix(length, draws, scores):
         drift = ((s - scores) * gap).sum(axis=1) + len(x) / length**2
         return scores @ s * base**-0.5 + drift * base**-1.5 - 3 * (gap**2).sum(axis=1) * base**-2.5
 
-    return np.array(list(map(row, draws, scores)))
+    return np.array(list(map(row, draws, scores, strict=True)))
 
 
 def matern(length, nu):

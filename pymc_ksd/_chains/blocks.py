@@ -34,7 +34,7 @@ class Blocks:
     """Why a test of them, though calibrated, could pass draws that are plainly wrong, or ""."""
 
     @classmethod
-    def cut(cls, sample: Sample, memories: float = MEMORIES_IN_BLOCK) -> "Blocks":
+    def cut(cls, sample: Sample, memories: float = MEMORIES_IN_BLOCK) -> Blocks:
         lengths = np.unique(sample.chain, return_counts=True)[1]
         time, slowest = longest_time(sample, lengths)
         memory = time - 1 / time  # zero for independent draws

@@ -30,7 +30,7 @@ class Mixing:
     rhat: Array  # for the same columns
 
     @classmethod
-    def of(cls, sample: Sample) -> "Mixing":
+    def of(cls, sample: Sample) -> Mixing:
         """Take a sample whose repeats have not been merged."""
         n_chains, values = len(sample.chain_labels), sample.values
         half, unknown = sample.n_draws // n_chains // 2, np.full(values.shape[1], np.nan)
@@ -59,7 +59,7 @@ class Convergence:
     rhat: Array
 
     @classmethod
-    def of(cls, chains: Array, most_ranked: float = np.inf) -> "Convergence":
+    def of(cls, chains: Array, most_ranked: float = np.inf) -> Convergence:
         """Take an array of shape (chain, draw, column). Ranking is slow, so it can be kept to the
         columns that look worst without it.
         """

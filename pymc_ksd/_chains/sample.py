@@ -22,19 +22,19 @@ class State:
     scores: Array
 
     @classmethod
-    def stacked(cls, states: Sequence["State"]) -> "State":
+    def stacked(cls, states: Sequence[State]) -> State:
         return cls(
             *map(np.concatenate, zip(*(vars(state).values() for state in states), strict=True))
         )
 
-    def __getitem__(self, rows: Array | slice) -> "State":
+    def __getitem__(self, rows: Array | slice) -> State:
         return State(*(part[rows] for part in vars(self).values()))
 
     @property
     def values(self) -> Array:
         return np.hstack([self.points, self.discrete])
 
-    def where(self, keep: Array, other: "State") -> "State":
+    def where(self, keep: Array, other: State) -> State:
         """Take each row from this state where `keep` holds, and otherwise from the other."""
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return State(*(np.where(keep, own.T, theirs.T).T for own, theirs in pairs))
@@ -58,7 +58,7 @@ class Sample:
     @classmethod
     def of(
         cls, draws: Array, discrete: Array, logp: Array, scores: Array, chain_labels: Array
-    ) -> "Sample":
+    ) -> Sample:
         """Take the rows of chains of equal length."""
         count = len(draws)
         weights, chain = np.full(count, 1 / count), np.arange(count) * len(chain_labels) // count
@@ -66,10 +66,10 @@ class Sample:
         return cls(draws, discrete, logp, scores, weights, count, chain, chain_labels, stuck)
 
     @classmethod
-    def of_state(cls, state: State, n_chains: int) -> "Sample":
+    def of_state(cls, state: State, n_chains: int) -> Sample:
         return cls.of(state.points, state.discrete, state.logp, state.scores, np.arange(n_chains))
 
-    def distinct(self) -> "Sample":
+    def distinct(self) -> Sample:
         """Keep one copy of each draw, weighted by its repeats."""
         total, n_chains = len(self.draws), len(self.chain_labels)
         # Discrete values alone repeat by chance, and such repeats are evidence like any other.
@@ -108,7 +108,7 @@ class Sample:
         place = index - self.draws.shape[1]
         return self.draws[:, index] if place < 0 else self.discrete[:, place]
 
-    def without_scores(self) -> "Sample":
+    def without_scores(self) -> Sample:
         return replace(self, scores=np.broadcast_to(0.0, self.draws.shape))
 
     def mean(self, array: Rows) -> Array:

@@ -30,7 +30,7 @@ class Accuracy:
     variables: dict[str, Array]
 
     @classmethod
-    def of(cls, case: Case, evidence: Sequence[Evidence], sizes: Sizes) -> "Accuracy":
+    def of(cls, case: Case, evidence: Sequence[Evidence], sizes: Sizes) -> Accuracy:
         blocks, layout = case.blocks, case.target.layout
         # The joint kernel barely notices draws that are too narrow; the elements' kernels do.
         parts = {name: part for found in evidence for name, part in found.discrepancies.items()}

@@ -32,7 +32,7 @@ class PValues:
     pairs: dict[tuple[int, int], float]
 
     @classmethod
-    def of(cls, statistics: Sequence[Statistic], case: Case, with_signs: bool) -> "PValues":
+    def of(cls, statistics: Sequence[Statistic], case: Case, with_signs: bool) -> PValues:
         """Where random signs do not hold, only the statistics that need none count."""
         layout, pairs = case.target.layout, dict[tuple[int, int], float]()
         counts = dict.fromkeys(["element", "neck"], layout.n_elements) | {"joint": 1, "modes": 1}
@@ -61,7 +61,7 @@ class PValues:
         )
         return found.blaming(slice(None), p["neck"], layout)
 
-    def blaming(self, chosen: Array | slice, p_values: Array | float, layout: Layout) -> "PValues":
+    def blaming(self, chosen: Array | slice, p_values: Array | float, layout: Layout) -> PValues:
         """Let another subject's p-values count against some elements, and so their variables."""
         elements = self.elements.copy()
         elements[chosen] = np.fmin(elements[chosen], p_values)

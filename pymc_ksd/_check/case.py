@@ -40,7 +40,7 @@ class Case:
     @one_blas_thread()
     def of(
         cls, sample: Sample, target: Target, kernel: Kernel, seed: int, search_budget: int | None
-    ) -> "Case":
+    ) -> Case:
         rng, corner, distinct = np.random.default_rng(seed), corner_of(sample), sample.distinct()
         blocks, in_step, woven = Blocks.cut(distinct), chains_in_step(corner), interleaved(corner)
         if in_step:  # at worst, all the chains together are worth one
@@ -50,7 +50,7 @@ class Case:
             distinct, blocks, Signs.draw(blocks, rng), *facts, target, kernel, search_budget, rng
         )
 
-    def without_scores(self, reason: str) -> "Case":
+    def without_scores(self, reason: str) -> Case:
         target = replace(self.target, rough=reason)
         return replace(self, sample=self.sample.without_scores(), target=target)
 

@@ -42,7 +42,7 @@ class Features:
         """Block sums of the mean of the elements' kernels, each scaled to 1 for one exact draw."""
         used = self.one_draw > 0
         scaled = (self.sums[..., used] / np.sqrt(self.one_draw[used])).reshape(len(self.sums), -1)
-        return scaled @ scaled.T / max(used.sum(), 1)
+        return scaled @ scaled.T / max(int(used.sum()), 1)
 
 
 @dataclass(frozen=True)

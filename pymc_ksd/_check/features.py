@@ -32,7 +32,7 @@ class Frame:
     spread: Array
 
     @classmethod
-    def around(cls, covariance: Preconditioner, draws: Rows, layout: Layout) -> "Frame":
+    def around(cls, covariance: Preconditioner, draws: Rows, layout: Layout) -> Frame:
         return cls(covariance, *centre_and_spread(Mapped(layout.report, draws)))
 
     def sums(self, sample: Sample, rows: slice, blocks: Blocks, layout: Layout) -> Array:
@@ -98,7 +98,7 @@ class Moments:
     slope: Array  # −Cov(y, t): 1 for exact draws
 
     @classmethod
-    def of(cls, sample: Sample, to_y: Linear, to_t: Linear) -> "Moments":
+    def of(cls, sample: Sample, to_y: Linear, to_t: Linear) -> Moments:
         """Take them for linear maps of the draws and of the scores."""
         mean_x, mean_s = sample.mean(sample.draws), sample.mean(sample.scores)
 
@@ -110,7 +110,7 @@ class Moments:
         return cls(to_t(mean_s[None])[0], *np.asarray(sum(by_rows(sums, sample.draws))))
 
     @classmethod
-    def of_elements(cls, sample: Sample, covariance: Preconditioner, layout: Layout) -> "Moments":
+    def of_elements(cls, sample: Sample, covariance: Preconditioner, layout: Layout) -> Moments:
         sd = layout.sd(covariance)
         return cls.of(
             sample,

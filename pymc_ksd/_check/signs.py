@@ -36,7 +36,7 @@ class Signs:
     blocks: Blocks
 
     @classmethod
-    def draw(cls, blocks: Blocks, rng: np.random.Generator) -> "Signs":
+    def draw(cls, blocks: Blocks, rng: np.random.Generator) -> Signs:
         flips = rng.integers(2, size=(N_RESAMPLES, len(blocks)), dtype=bool)
         return cls(1 - 2 * flips.astype(np.float32), blocks)
 

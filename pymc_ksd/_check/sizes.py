@@ -45,7 +45,7 @@ class Sizes:
     """The elements at points that the walkers reached, which show the target's shape."""
 
     @classmethod
-    def unknown(cls, count: int) -> "Sizes":
+    def unknown(cls, count: int) -> Sizes:
         shift, ratio, shift_se, ratio_se = np.full((4, count), np.nan)
         return cls(shift, ratio, shift_se, ratio_se, np.full((2, count), np.nan))
 
@@ -176,7 +176,7 @@ class Estimate:
     log_sd_se: Array
 
     @classmethod
-    def of_draws(cls, sample: Sample, blocks: Blocks, layout: Layout) -> "Estimate":
+    def of_draws(cls, sample: Sample, blocks: Blocks, layout: Layout) -> Estimate:
         y = Mapped(layout.report, sample.values)
         mean = sample.mean(y)
 
@@ -193,7 +193,7 @@ class Estimate:
     @classmethod
     def of_target(
         cls, reached: State, covariance: Preconditioner | None, target: Target
-    ) -> "Estimate":
+    ) -> Estimate:
         """Estimate from the walkers' draws, with Stein features as control variates."""
         layout, y = target.continuous, target.layout.report(reached.values)
         t, sd = np.zeros(y.shape), np.zeros(y.shape[-1])

@@ -59,7 +59,7 @@ class Density:
         logp = with_checked_indices(logp, [variables[name] for name in discrete])
         try:
             score, self.no_gradient = self._gradient(logp), ""
-        except (NotImplementedError, NullTypeGradError):
+        except NotImplementedError, NullTypeGradError:
             score, self.no_gradient = pt.zeros_like(self._inputs[0]), self._lacking_gradient()
         self._graph = Graph(self._inputs, self._on_flat_inputs([logp, score]), model.check_bounds)
         self._compile_kwargs = compile_kwargs
@@ -101,7 +101,7 @@ class Density:
         for name, term in self._terms.items():
             try:
                 self._gradient(rewrite_pregrad(term))
-            except (NotImplementedError, NullTypeGradError):
+            except NotImplementedError, NullTypeGradError:
                 lacking.append(name)
         return f"the log density of {', '.join(lacking)} has no gradient"
 

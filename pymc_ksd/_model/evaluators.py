@@ -96,7 +96,7 @@ class Batched(Evaluator):
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, graph: Graph, trial: Batch) -> "Batched | None":
+    def of(cls, graph: Graph, trial: Batch) -> Batched | None:
         """Return None where the graph is large, or fails in any way on a few rows."""
         try:
             return None if graph.much_data else cls(graph, trial)

@@ -85,7 +85,7 @@ class StoredLogp:
     epsilon: float
 
     @classmethod
-    def find(cls, trace: Trace, posterior: xr.Dataset, model: pm.Model) -> "StoredLogp | None":
+    def find(cls, trace: Trace, posterior: xr.Dataset, model: pm.Model) -> StoredLogp | None:
         """Return None if the trace holds none that should equal the model's."""
         stats = sampler_stats(trace, posterior)
         stored = next((stats[name] for name in ("lp", "logp", "model_logp") if name in stats), None)

@@ -48,7 +48,7 @@ class Reading:
     def n_draws(self) -> int:
         return self.posterior.sizes["chain"] * self.posterior.sizes["draw"]
 
-    def head(self, count: int) -> "Reading":
+    def head(self, count: int) -> Reading:
         """Keep the first draws of the first chain."""
         first = {
             "chain": slice(1),

@@ -39,7 +39,7 @@ class Ellipsoid:
     @classmethod
     def fit(
         cls, sample: Sample, rows: Array, covariance: Preconditioner | None = None
-    ) -> "Ellipsoid":
+    ) -> Ellipsoid:
         x, s, weights = taken(sample.draws, rows), taken(sample.scores, rows), sample.weights[rows]
         covariance = covariance or Preconditioner.fit(x, s, weights)
         mean_x, mean_s = (weighted_sum(weights / weights.sum(), v) for v in (x, s))

@@ -27,7 +27,7 @@ class Guide:
     sd: Array
 
     @classmethod
-    def of(cls, values: Array) -> "Guide":
+    def of(cls, values: Array) -> Guide:
         sd = values.std(axis=0)
         deviations = (values - values.mean(axis=0)) / np.where(sd > 0, sd, 1)
         return cls(values, *centre_and_spread(values), deviations, sd)
@@ -58,7 +58,7 @@ class ColumnProposal:
     pinned: Array  # marks the followers that it can hardly move without
 
     @classmethod
-    def fit(cls, column: int, guide: Guide, target: Target) -> "ColumnProposal":
+    def fit(cls, column: int, guide: Guide, target: Target) -> ColumnProposal:
         n_categories, own = target.layout.owner(column).n_categories, guide.values[:, [column]]
         slopes, explained = guide.followers(_features(own, n_categories))
         slopes[:, column] = 0
@@ -118,7 +118,7 @@ class Exchange:
     pinned: Array  # marks the partners
 
     @classmethod
-    def fit(cls, column: int, guide: Guide, target: Target) -> "Exchange":
+    def fit(cls, column: int, guide: Guide, target: Target) -> Exchange:
         """The partners are the other elements along the variable's last axis."""
         layout = target.layout
         start = next(run.start for run in layout.columns if column < run.stop)

@@ -88,7 +88,7 @@ class Slide:
     flow: Flow | None  # otherwise
 
     @classmethod
-    def fit(cls, funnel: Funnel, state: State, target: Target) -> "Slide | None":
+    def fit(cls, funnel: Funnel, state: State, target: Target) -> Slide | None:
         """Return None if the points are too few to fit a field."""
         column, reach = funnel.column, state.points[:, funnel.column].std()
         if governed := tuple(h for h in target.hierarchies if column in h.parents):

@@ -21,7 +21,7 @@ class Jump:
     inverses: Array
 
     @classmethod
-    def among(cls, centres: Array, covariances: Array) -> "Jump":
+    def among(cls, centres: Array, covariances: Array) -> Jump:
         roots = np.linalg.cholesky(covariances)
         return cls(centres, roots, np.linalg.inv(roots))
 
@@ -53,7 +53,7 @@ class Crossing:
     column: int
 
     @classmethod
-    def near(cls, points: Array, layout: Layout) -> list["Crossing"]:
+    def near(cls, points: Array, layout: Layout) -> list[Crossing]:
         runs = (run for v, run in zip(layout.variables, layout.columns, strict=True) if v.circular)
         return [cls(c) for c in np.r_[slice(0), *runs] if np.abs(points[:, c]).max() > NEAR_CUT]
 

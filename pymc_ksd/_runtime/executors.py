@@ -35,7 +35,7 @@ class _Parcel:
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
-    def of(cls, function: Callable[[Any], Any], executor: Executor) -> "_Parcel":
+    def of(cls, function: Callable[[Any], Any], executor: Executor) -> _Parcel:
         payload, library = cloudpickle.dumps(function), type(executor).__module__
         if not library.startswith("distributed."):
             return cls([payload])

@@ -7,7 +7,6 @@ from contextvars import ContextVar
 
 from rich.progress import Progress, TaskID, TimeElapsedColumn
 
-from pymc_ksd._types import T
 
 PATIENCE = 0.5  # seconds; a bar that only flickers is noise
 
@@ -40,7 +39,7 @@ def advancing(description: str) -> Iterator[Callable[[float], None]]:
         yield show
 
 
-def track(steps: Sequence[T], description: str) -> Iterator[T]:
+def track[T](steps: Sequence[T], description: str) -> Iterator[T]:
     """Yield the steps, with such a bar."""
     with advancing(description) as show:
         for done, step in enumerate(steps):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pymc_ksd._runtime.threads import in_pieces
-from pymc_ksd._types import Array, T
+from pymc_ksd._types import Array
 
 LEAST_ROWS = 64  # a matrix product with fewer is slow
 
@@ -17,7 +17,7 @@ class Mapped:
     """A function of each row. Its `shape` is that of the source."""
 
     function: Callable[[Array], Array]
-    source: "Rows"
+    source: Rows
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -53,8 +53,8 @@ class Taken:
 class SideBySide:
     """The columns of two arrays."""
 
-    left: "Rows"
-    right: "Rows"
+    left: Rows
+    right: Rows
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -81,7 +81,7 @@ def taken(array: Rows, rows: Array | slice) -> Rows:
     return array[rows] if isinstance(rows, slice) else Taken(array, rows)
 
 
-def by_rows(function: Callable[[slice], T], array: Rows) -> Iterator[T]:
+def by_rows[T](function: Callable[[slice], T], array: Rows) -> Iterator[T]:
     """Apply `function` in order to runs of an array's rows."""
     return in_pieces(function, len(array), array.shape[1], LEAST_ROWS)
 

@@ -10,7 +10,6 @@ import numba
 
 from pymc_ksd._runtime.blas import one_blas_thread
 from pymc_ksd._runtime.interrupts import uninterrupted
-from pymc_ksd._types import T
 
 Map = Callable[[Iterable[Any]], Iterator[Any]]
 VALUES_AT_ONCE = 65_536  # half a megabyte, which fits a core's cache
@@ -89,7 +88,9 @@ def runs(count: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
-def in_pieces(function: Callable[[slice], T], count: int, size: int, least: int = 1) -> Iterator[T]:
+def in_pieces[T](
+    function: Callable[[slice], T], count: int, size: int, least: int = 1
+) -> Iterator[T]:
     """Apply `function` in order to runs of `count` things that hold `size` values each."""
     pieces = runs(count, max(VALUES_AT_ONCE // max(size, 1), least))
     if len(pieces) == 1:

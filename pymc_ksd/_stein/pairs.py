@@ -36,7 +36,7 @@ class Points(NamedTuple):
     blocks: Array
 
     @classmethod
-    def each_alone(cls, draws: Rows, scores: Rows) -> "Points":
+    def each_alone(cls, draws: Rows, scores: Rows) -> Points:
         return cls(draws, scores, np.ones(len(draws)), np.arange(len(draws)))
 
 

@@ -31,7 +31,7 @@ class Preconditioner:
 
     @classmethod
     @one_blas_thread()
-    def fit(cls, draws: Rows, scores: Rows, weights: Array | None = None) -> "Preconditioner":
+    def fit(cls, draws: Rows, scores: Rows, weights: Array | None = None) -> Preconditioner:
         """Fit a dense Σ where there are draws enough, and otherwise diagonal plus low rank."""
         n_draws, n_elements = draws.shape
         shares = np.full(n_draws, 1 / n_draws) if weights is None else weights / weights.sum()

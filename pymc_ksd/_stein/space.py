@@ -29,7 +29,7 @@ class Space:
 
     @classmethod
     @one_blas_thread()
-    def of(cls, x: Rows, s: Rows, shares: Array, kernel: Kernel, precondition: bool) -> "Space":
+    def of(cls, x: Rows, s: Rows, shares: Array, kernel: Kernel, precondition: bool) -> Space:
         if not precondition:
             return cls(x, s, shares, kernel.fitted(x), np.zeros(x.shape[1]), None)
         centre, covariance = weighted_sum(shares, x), Preconditioner.fit(x, s, shares)

@@ -36,7 +36,7 @@ class Tiles(NamedTuple):
     weights: Array
     blocks: Array
 
-    def run(self, tiles: slice) -> "Tiles":
+    def run(self, tiles: slice) -> Tiles:
         return Tiles(*(part[tiles] for part in self))
 
 

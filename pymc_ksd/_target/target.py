@@ -91,7 +91,7 @@ class Meter:
     count: int = 0
 
     @classmethod
-    def on(cls, target: Target, limit: float) -> tuple[Target, "Meter"]:
+    def on(cls, target: Target, limit: float) -> tuple[Target, Meter]:
         assert target.log_density is not None
         meter = cls(target.log_density, limit)
         return replace(target, log_density=meter), meter

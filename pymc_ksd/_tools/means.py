@@ -70,7 +70,7 @@ def controlled_means(
     return means
 
 
-def _best(folds: "_Folds", values: Array, method: str) -> tuple[Array, Array, Array]:
+def _best(folds: _Folds, values: Array, method: str) -> tuple[Array, Array, Array]:
     blocks, offset = folds.blocks, folds.space.weights @ values
     mean, variance = np.zeros(values.shape[1]), np.full(values.shape[1], np.inf)
     chosen = np.full(values.shape[1], "", dtype=object)

@@ -49,7 +49,7 @@ class Results:
         """Return one of `OWN_NAMES` as it is spelled here, where the user's names came first."""
         return self.setting("own_names").get(name, name)
 
-    def with_settings(self, settings: Mapping[str, Any]) -> "Results":
+    def with_settings(self, settings: Mapping[str, Any]) -> Results:
         return replace(self, joint=self.joint.assign_attrs(storable(settings)))
 
     def setting(self, name: str) -> Any:

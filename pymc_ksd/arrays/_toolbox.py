@@ -73,7 +73,7 @@ def stein_mean(
     x, s = as_chains(draws, scores)
     if given.shape[: len(leading)] != leading or not np.isfinite(given).all():
         raise KSDError(f"Give finite values whose shape starts with {leading}, not {given.shape}.")
-    rows = given.reshape(np.prod(leading), -1)
+    rows = given.reshape(int(np.prod(leading)), -1)
     found = controlled_means(as_sample(x, s, others=rows), as_kernel(kernel), method)(rows)
     return SteinMean(*(part.reshape(given.shape[len(leading) :]) for part in found))
 

@@ -31,7 +31,7 @@ def canvas(
     size: tuple[float, float],
     columns: int,
     pc_kwargs: dict[str, Any],
-) -> tuple[PlotCollection, list["Panel"]]:
+) -> tuple[PlotCollection, list[Panel]]:
     """Lay out `count` panels of this size in inches."""
     settings = dict(pc_kwargs)
     given, visuals = (
