@@ -7,7 +7,6 @@ from contextvars import ContextVar
 
 from rich.progress import Progress, TaskID, TimeElapsedColumn
 
-
 PATIENCE = 0.5  # seconds; a bar that only flickers is noise
 
 _wanted = ContextVar("progressbar", default=False)
