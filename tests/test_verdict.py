@@ -1,5 +1,6 @@
 """The test on arrays: small, seeded versions of the study in benchmarks/."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -9,6 +10,7 @@ from scipy import stats
 
 from benchmarks import targets
 from pymc_ksd import KSDError
+from pymc_ksd._moves.walkers import Walkers
 from pymc_ksd.arrays import ksd_squared, ksd_test
 from pymc_ksd.kernels import IMQ, Gaussian, Linear, Matern, Polynomial
 
@@ -127,6 +129,17 @@ def test_sizes_off_a_gaussian_target_are_measured_or_left_out(rng):
     assert np.isnan(ksd_test(x, scores).sd_ratio[0])
     measured = ksd_test(x, scores, log_density=log_density)
     assert measured.sd_ratio[0] == pytest.approx(0.7 / 3, rel=0.25)
+
+
+def test_sizes_survive_a_restart_that_the_budget_cuts_short(rng, monkeypatch):
+    adapt, rounds = Walkers.adapt, itertools.count()
+    monkeypatch.setattr(Walkers, "adapt", lambda *given: adapt(*given) and next(rounds) < 8)
+    monkeypatch.setattr("pymc_ksd._check.sizes.ROUGH_ESS", 10**6)
+    x = rng.normal(0, 0.5, (1000, 20))
+    found = ksd_test(
+        x, -np.tanh(x), log_density=lambda x: (-np.log(np.cosh(x)).sum(1), -np.tanh(x))
+    )
+    np.testing.assert_allclose(found.sd_ratio, 0.5 / (np.pi / 2), rtol=0.15)  # a hyperbolic secant
 
 
 @pytest.mark.parametrize(("n_elements", "widths"), [(1, [1, 1]), (12, [2, 1])])

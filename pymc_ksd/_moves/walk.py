@@ -30,6 +30,7 @@ class Walk:
         self.walkers, self._rng = Walkers(sample, self.target, rng), rng
         self._kept, self._warm_up = [self.walkers.state], list(WARM_UP)
         self._stride = 1
+        self._judged: list[State] = []  # the latest draws that were enough to judge
         self.convergence: Convergence | None = None
 
     @property
@@ -54,7 +55,7 @@ class Walk:
         if jump:
             with contextlib.suppress(Exhausted):
                 self.walkers.spread_over(jump)
-        self._warm_up, self.convergence = list(WARM_UP), None
+        self._warm_up, self._judged, self.convergence = list(WARM_UP), [], None
 
     @property
     def least_ess(self) -> float:
@@ -73,6 +74,9 @@ class Walk:
                     self._warm()
                 else:
                     self._extend(progress, ess)
+        # If the budget ends just after a restart, too few draws are left to show their own error.
+        if len(self._kept) < LEAST_KEPT and self._judged:
+            self._kept = self._judged
         return self.progress(ess) >= 1
 
     def _warm(self) -> None:
@@ -119,3 +123,4 @@ class Walk:
             later = Convergence.of(chains[:, third:], N_RANKED)
             if later.progress(ess) > self.progress(ess):
                 self._kept, self.convergence = self._kept[third:], later
+        self._judged = self._kept
