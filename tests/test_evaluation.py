@@ -31,6 +31,7 @@ GRAPHS = {
     "switch": pt.switch(FLAG, SMALL, X),
     "comparison": (X > SMALL - 120) & FLAG,
     "shuffled axes": (X[:, None] * SMALL).dimshuffle(1, "x", 0),
+    "reductions": [(X[1:9, None] * SMALL).max(axis=1), (X[1:9, None] * SMALL).sum(axis=0)],
     "an output that is used again": [pt.exp(X), pt.exp(X).sum(), X],
 }
 

@@ -12,12 +12,14 @@ import numpy as np
 from pytensor.graph import Constant, FunctionGraph
 from pytensor.graph.op import HasInnerGraph
 from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 
 from pymc_ksd._model.internals import import_func_from_string
 from pymc_ksd._types import Array
 
 Operation = Callable[..., Sequence[Any]]  # from a node's inputs to its outputs
+
+SHORT = 16  # NumPy reduces slowly where the axis that is innermost in memory is shorter
 
 # PyTensor names an array function for each elementwise Op but these.
 _ELEMENTWISE: dict[str, Callable[..., Array]] = {
@@ -94,6 +96,8 @@ def _operation(node: Any) -> Operation:
         node.op.perform(node, inputs, cells)
         return [cell[0] for cell in cells]
 
+    if isinstance(node.op, CAReduce):
+        return lambda x: perform(np.asfortranarray(x) if x.ndim and x.shape[-1] < SHORT else x)
     return perform
 
 
