@@ -12,7 +12,9 @@ from scipy import stats
 
 import pymc_ksd as pk
 from benchmarks.study import tolerance
+from pymc_ksd._check.impact import impact_of
 from pymc_ksd._moves.walkers import Walkers
+from pymc_ksd._trace.impact import stated_rows
 
 RHO = -0.99
 
@@ -180,3 +182,10 @@ def test_weights_and_thinning_refuse_to_make_exact_draws_worse(shape, tool, rng)
 def test_the_verdict_can_be_kept_quiet(mean_field, model, capsys):
     assert pk.diagnose(edited(mean_field), model=model, show_diagnostics=False) is True
     assert not capsys.readouterr().out
+
+
+def test_quantiles_give_a_light_tail_no_second_chance_of_a_false_direction(rng):
+    """A flagged element's shift and width are each judged at level 0.0125."""
+    table = pd.DataFrame(impact_of(*rng.normal(size=(2, 1000, 8000)), 0.89))
+    stated = stated_rows(table.assign(variable="x", p_value=0.0), [])["count"]
+    assert stated < stats.binom.isf(0.001, 8000, 2 * 0.0125)

@@ -64,7 +64,7 @@ class Refinement:
                 spent = self.meter.count
                 walk.meter.limit = walk.meter.count + max(spent, FIRST_STAGE)
                 last = self.meter.limit - spent <= max(spent, FIRST_STAGE)
-                reached = walk.until(ess, "Refining")
+                reached = walk.until(ess, "Drawing from the posterior")
                 if reached and self._passes():
                     return True
                 if last and not reached:

@@ -22,6 +22,12 @@ from pymc_ksd.errors import KSDError
 SUMMARY = "mean", "sd", "lower", "upper"
 ERRORS = "mean_shift", "sd_ratio", "coverage"
 COLUMNS = [*SUMMARY, *(f"posterior_{c}" for c in SUMMARY), *ERRORS, *(f"{c}_se" for c in ERRORS)]
+BY_QUANTILES = {
+    "median_shift": "mean_shift",
+    "median_shift_se": "mean_shift_se",
+    "width_ratio": "sd_ratio",
+    "log_width_ratio_se": "log_sd_ratio_se",
+}
 N_STORED = 12  # rows for the verdict
 
 
@@ -82,20 +88,15 @@ def _sharpen(table: pd.DataFrame, tested: pd.DataFrame) -> None:
 def stated_rows(table: pd.DataFrame, skipped: Collection[str]) -> dict[str, Any]:
     """Choose the verdict's rows: each variable's worst element comes before any one's second."""
     table = table[~table["variable"].isin(skipped)].rename_axis("label").reset_index()
-    by_moments = stated_errors(
-        table.assign(log_sd_ratio_se=table["sd_ratio_se"] / table["sd_ratio"].clip(1e-300)),
-        USUAL_ALPHA,
-    )
-    names = {
-        "median_shift": "mean_shift",
-        "width_ratio": "sd_ratio",
-        "log_width_ratio_se": "log_sd_ratio_se",
-    }
-    names |= {"median_shift_se": "mean_shift_se"}
-    by_quantiles = stated_errors(table[[*names, "p_value"]].rename(columns=names), USUAL_ALPHA)
+    moments = table.assign(log_sd_ratio_se=table["sd_ratio_se"] / table["sd_ratio"].clip(1e-300))
+    quantiles = table[[*BY_QUANTILES, "p_value"]].rename(columns=BY_QUANTILES)
+    by_moments, by_quantiles = (stated_errors(each, USUAL_ALPHA) for each in (moments, quantiles))
     # The words must agree with the intervals that stand beside them.
     agreed = by_moments.where(~(by_moments * by_quantiles < 0))
-    stated = agreed.fillna(by_quantiles)
+    # Where the sharper measure sees nothing, the other would only give chance a second try.
+    sizes, errors = ["mean_shift", "sd_ratio"], ["mean_shift_se", "log_sd_ratio_se"]
+    sharper = (moments[errors] <= quantiles[errors]) & moments[sizes].notna().to_numpy()
+    stated = agreed.fillna(by_quantiles.mask(by_moments.isna() & sharper.to_numpy()))
     table = table.join(stated).assign(
         size=stated.abs().sum(axis=1), by_median=agreed["shift"].isna()
     )
