@@ -10,6 +10,7 @@ from scipy import stats
 
 import pymc_ksd as pk
 from pymc_ksd._model.evaluations import Evaluations
+from pymc_ksd._modes.clusters import _split
 
 
 @pytest.fixture(scope="module")
@@ -259,3 +260,9 @@ def test_a_discrete_model_has_no_scores():
         pm.Poisson("count", 3)
     with pytest.raises(pk.UnsupportedModelError, match="no continuous free variable"):
         pk.compute_scores(make_trace({"count": np.ones((1, 9))}, model), model=model)
+
+
+def test_a_view_that_varies_by_rounding_alone_hides_no_valley_in_another(rng):
+    side = rng.uniform(size=1000) < 0.5
+    stuck, apart = 3 + np.spacing(3.0) * rng.integers(3, size=1000), rng.normal(-20 * side)
+    np.testing.assert_equal(_split(np.array([stuck, apart])), side)

@@ -122,7 +122,10 @@ def _split(views: Array) -> Array | None:
     """Mark one side of the deepest valley in a smoothed histogram of any view, if there is one."""
     deepest, side = MAX_VALLEY, None
     for along in views:
-        counts, edges = np.histogram(along, 80, tuple(np.quantile(along, [0.002, 0.998])))
+        low, high = np.quantile(along, [0.002, 0.998])
+        if np.isclose(low, high, rtol=1e-12, atol=0):  # too close to cut into bins, as when stuck
+            continue
+        counts, edges = np.histogram(along, 80, (low, high))
         density = 5 * scipy.ndimage.gaussian_filter1d(counts.astype(float), 1.5, mode="constant")
         peaks = np.minimum(
             np.maximum.accumulate(density), np.maximum.accumulate(density[::-1])[::-1]
