@@ -98,7 +98,8 @@ def run(name, settings):
             alarms |= {"paper": paper[0] <= 0.05, "ksdagg": aggregated[0] <= 0.05}
         if log_ratios:
             alarms["psis"] = (
-                array_stats.pareto_khat(log_ratios[0].reshape(1, -1), log_weights=True) > 0.7
+                array_stats.pareto_khat(log_ratios[0].reshape(1, -1), r_eff=1, log_weights=True)
+                > 0.7
             )
         if CASES[name] is bad_chain:
             alarms["chain_named"] = list(np.flatnonzero(result.chain_p_values <= 0.05)) == [2]
