@@ -1,14 +1,18 @@
 """A troubled run gets the cause that was built into it, and a healthy one gets none."""
 
+import re
+
 import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
 from helpers import edited, from_groups, group, make_trace, sample, verdict
+from scipy.stats import norm
 
 import pymc_ksd as pk
 from benchmarks import targets
 from benchmarks.study import troubles
+from pymc_ksd._check.sizes import ROUGH_ESS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
@@ -170,7 +174,9 @@ def test_the_picture_shows_the_neck_that_the_draws_miss(rng):
         pm.Normal("theta", 0, pm.LogNormal("tau", 0, 1.5), shape=8)
     tau = np.exp(1.5 * np.abs(rng.normal(size=(4, 1000))) - 1)
     trace = make_trace({"tau": tau, "theta": tau[..., None] * rng.normal(size=(4, 1000, 8))}, model)
-    assert "miss the lowest 2" in verdict(trace, model)["text"]  # Φ(−1 / 1.5) is 25%
+    missed = int(re.search(r"miss the lowest (\d+)%", verdict(trace, model)["text"])[1]) / 100
+    truth = norm.cdf(-1 / 1.5)
+    assert missed == pytest.approx(truth, abs=3 * np.sqrt(truth * (1 - truth) / ROUGH_ESS))
     figure = pk.plot_cause(trace, backend="plotly").viz["figure"].item()
     assert figure.layout.xaxis.title.text == "log(tau)"
     assert np.median(figure.data[1].x) < -1 <= min(figure.data[2].x)
