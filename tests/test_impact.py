@@ -12,6 +12,7 @@ from scipy import stats
 
 import pymc_ksd as pk
 from benchmarks.study import tolerance
+from pymc_ksd._chains.mixing import adrift
 from pymc_ksd._check.impact import impact_of
 from pymc_ksd._moves.walkers import Walkers
 from pymc_ksd._trace.impact import stated_rows
@@ -189,3 +190,31 @@ def test_quantiles_give_a_light_tail_no_second_chance_of_a_false_direction(rng):
     table = pd.DataFrame(impact_of(*rng.normal(size=(2, 1000, 8000)), 0.89))
     stated = stated_rows(table.assign(variable="x", p_value=0.0), [])["count"]
     assert stated < stats.binom.isf(0.001, 8000, 2 * 0.0125)
+
+
+@pytest.mark.parametrize("budget", [30_000, 100_000])
+def test_chains_that_are_still_on_their_way_measure_nothing(budget, rng, monkeypatch):
+    """Their travel would pass for the posterior's width and correlations."""
+    monkeypatch.setattr("pymc_ksd._check.case.WALK_BUDGET", budget)
+    with pm.Model() as model:
+        pm.Normal("x", pm.Poisson("k", 4, shape=5), 1, shape=5)
+        pm.Normal("z", shape=5)
+    k = rng.poisson(4, (4, 250, 5)) + 100_000
+    trace = make_trace({"k": k, "x": rng.normal(k), "z": rng.normal(1, size=k.shape)}, model)
+    text = verdict(trace, model)["text"]
+    assert not re.search(r"[kx]\[\d\].*too narrow|nothing found|their correlation", text)
+    sizes = pk.summary(trace)
+    assert sizes.filter(regex="^[kx]", axis=0)["sd_ratio"].isna().all()
+    assert pk.impact(trace, var_names=["k", "x"])["posterior_sd"].isna().all()
+    shifts = sizes.filter(regex="^z", axis=0)["mean_shift"].dropna()
+    np.testing.assert_allclose(shifts, 1, atol=0.3)
+
+
+def test_only_the_columns_in_which_chains_disagree_or_travel_are_adrift(rng):
+    chains = rng.normal(size=(8, 30, 5))
+    chains[:4, :, 1] *= 5
+    chains[:2, :, 2] += 4
+    chains[..., 3] += np.linspace(10, 0, 30)
+    chains[..., 4] = 0
+    assert list(adrift(chains)) == [False, True, True, True, False]
+    assert adrift(chains[:, :1]).all()

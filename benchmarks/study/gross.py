@@ -56,10 +56,13 @@ def _honesty(report, x, truth, outcome):
     within, high = np.abs(np.log(factor)) < np.log(3), factor >= 3
     stated = stated_errors(pd.DataFrame(report.elements), 0.01).to_numpy()
     stated = stated * (1 if outcome == "off" else np.nan)
-    right = np.sign(stated) == np.sign(np.column_stack([shift, ratio - 1]))
+    true = np.column_stack([shift, np.log(ratio.clip(1e-300))])
+    right = np.sign(stated) == np.sign(true)
+    far_off = np.abs(stated - true) > np.maximum(0.5, np.abs(true) / 2)
     names = "worst", "middle", "joint"
     return (
         {f"{name}_within": int(hit) for name, hit in zip(names, within, strict=True)}
         | {f"{name}_high": int(hit) for name, hit in zip(names, high, strict=True)}
         | {"stated": int(np.isfinite(stated).sum()), "right": int(right.sum())}
+        | {"far_off": int(far_off.sum())}
     )

@@ -17,6 +17,7 @@ N_BATCHES = 16  # in each half; their means resolve any ESS that is low enough t
 N_SUSPECTS = 8  # columns that are then ranked draw by draw, which is too slow for all
 SUSPECT_ESS = 40  # for each half chain. An R-hat of 1.05 goes with about 5
 SETTLED_RHAT = 1.03  # eight sound chains with an ESS of 400 have about 1.02
+ADRIFT_RHAT = 1.2  # Brooks and Gelman (1998); it goes with an ESS of about 35
 SHAKY_SD, HEAVY_SHAPE = 0.12, 0.68  # a Cauchy's Pareto shape is 1; a lognormal seems to have 0.55
 LONG_ENOUGH = 100  # draws in a chain; the R-hat of shorter, exact ones often passes 1.05
 
@@ -89,6 +90,16 @@ class Convergence:
         excess = np.fmax(self.rhat - 1, 1e-9) / (SETTLED_RHAT - 1)
         shares = self.bulk_ess / ess, 2 * self.spread_ess / ess, 1 / excess
         return float(np.nan_to_num(np.fmin.reduce(shares, axis=None)))  # 0 if nothing has moved
+
+
+def adrift(chains: Array) -> Array:
+    """Mark the columns in which chains of shape (chain, draw, column) still disagree or travel.
+
+    Chains that began together share a bias there, which no standard error shows.
+    """
+    if chains.shape[1] < 2 * LEAST_HALF:
+        return np.ones(chains.shape[2], dtype=bool)
+    return Convergence.of(chains.astype(float)).rhat > ADRIFT_RHAT
 
 
 def standard_errors(rows: Array) -> Array:

@@ -7,8 +7,6 @@ from pymc_ksd._chains.mixing import lacks_variance, standard_errors
 from pymc_ksd._runtime.threads import in_pieces
 from pymc_ksd._types import Array
 
-UNSETTLED = 0.25  # a standard error of the walkers' mean, in sd, that goes with an ESS of 16
-
 
 class Marginals:
     """Each column's figures, with their Monte Carlo errors. The draws stand chain after chain."""
@@ -45,9 +43,7 @@ def impact_of(draws: Array, reference: Array, prob: float) -> dict[str, Array]:
 def _figures(own: Marginals, true: Marginals) -> dict[str, Array]:
     (lower, median, upper), count = own.quantiles, len(true.rows)
     unit = np.where(true.unit > 0, true.unit, np.nan)
-    known = np.where(
-        np.isnan(true.mean) | (~true.heavy & (true.mean_se > UNSETTLED * unit)), np.nan, 1
-    )
+    known = np.where(np.isnan(true.mean), np.nan, 1)
     moments = np.where(true.heavy, np.nan, known)
     shift, ratio = (own.mean - true.mean) / unit * moments, own.sd / unit * moments
     inside = (true.rows >= lower) & (true.rows <= upper)

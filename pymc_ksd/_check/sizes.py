@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_ksd._chains.blocks import Blocks, block_totals
-from pymc_ksd._chains.mixing import lacks_variance, standard_errors
+from pymc_ksd._chains.mixing import adrift, lacks_variance, standard_errors
 from pymc_ksd._chains.sample import Sample, State
 from pymc_ksd._check.case import Case
 from pymc_ksd._check.evidence import Evidence
@@ -138,7 +138,7 @@ def _first_order(moments: Moments, errors: Array, count: int, trusted: bool) -> 
 def _measured(case: Case, ess: float) -> Sizes:
     """Let copies of some draws move to the target, and see where their moments go."""
     target, walk = case.target, case.walk
-    walk.until(ess, "Measuring the error")
+    settled = walk.until(ess, "Measuring the error")
     reached, hamiltonian = walk.draws, walk.walkers.hamiltonian
     # Stein's identity sharpens the estimates, unless a wall lies where the draws never went.
     smooth = not find_break(Sample.of_state(reached, 1), target, SEGMENTS_AT_ONCE, case.rng)
@@ -156,6 +156,8 @@ def _measured(case: Case, ess: float) -> Sizes:
     )
     elements = target.layout.report(reached.values)
     shown[lacks_variance(elements, truth.log_sd_se)] = np.nan
+    if not settled:
+        shown[adrift(walk.elements)] = np.nan
     return Sizes(
         shown * shift,
         shown * ratio,

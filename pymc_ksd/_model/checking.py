@@ -53,7 +53,7 @@ def checked_groups(
     )
     if report.reference is not None:
         results, reference = _with_impact(results, scored, report, posteriors)
-        facts = {**identity, "walked_by": "check", "settled": int(report.settled)}
+        facts = {**identity, "walked_by": "check"}
         groups[REFERENCE] = reference_group(reference, facts)
 
     run = Run(scored.sample, report, record_of(trace, scored.posterior), labeller(scored))
@@ -80,6 +80,7 @@ def _with_impact(
     assert report.reference is not None
     names, prob, asked = storable_names(posteriors), as_probability(None), results.setting("asked")
     draws, reference = posteriors.of_user(names), posteriors.of_chains(report.reference, names)
+    reference.attrs["settled"] = int(report.settled)
     compared = [name for name in names if name in asked and draws[name].size]
     impact = None
     if compared:

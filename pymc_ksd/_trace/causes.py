@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_ksd._chains.mixing import adrift
 from pymc_ksd._check.causes.run import LOG_DENSITY, Cause, Run
+from pymc_ksd._moves.walkers import N_WALKERS
 from pymc_ksd._runtime.rows import spaced
 from pymc_ksd._types import Array
 
@@ -55,8 +57,9 @@ def picture(run: Run, cause: Cause) -> xr.Dataset:
     own, posterior = run.draws[rows], np.empty((0, 2))
     if run.case.has_walked:
         walked = run.case.walk.draws
-        walked = walked[spaced(len(walked.logp), N_SHOWN)]
-        posterior = coordinates(walked.values, walked.logp)
+        points = coordinates(walked.values, walked.logp)
+        if not adrift(points.reshape(N_WALKERS, -1, 2)).any():
+            posterior = points[spaced(len(points), N_SHOWN)]
     names = ["log density" if axis == LOG_DENSITY else run.label(axis) for axis in cause.axes]
     group = xr.Dataset(
         {

@@ -38,6 +38,7 @@ def wrong_elements(results: Results, alpha: float) -> list[str]:
         results.setting("impact") or {"rows": [], "count": 0, "variables": []},
     )
     asked, names = results.setting("asked"), results.setting("reported")
+    unmeasured = impact.get("unmeasured", [])
     table = element_table(results, names).reset_index(drop=True)
     stated = stated_errors(table, alpha)
     table = table.join(stated).assign(
@@ -46,7 +47,8 @@ def wrong_elements(results: Results, alpha: float) -> list[str]:
         discrete=table["variable"].isin(results.setting("discrete")),
     )
     found = table[((table["size"] > 0) & ~table["discrete"]) | (table["p_value"] <= alpha)]
-    others = found[found["variable"].isin(set(asked) - set(impact["variables"]))]
+    without_rows = found["variable"].isin(set(asked) - set(impact["variables"]))
+    others = found[without_rows | (found["variable"].isin(unmeasured) & found["mean_shift"].isna())]
     others = others.iloc[worst_first(others, (others["size"] + 1e3 * others["neck"]).to_numpy())]
 
     # A wrong discrete value is a cause, and the other errors follow from it.
@@ -78,6 +80,7 @@ def wrong_elements(results: Results, alpha: float) -> list[str]:
     ]
     # Where only gross errors could be looked for, finding none says little.
     compared = rest.notna() | rest.index.isin(impact.get("compared", []))
+    compared &= ~rest.index.isin(unmeasured)
     clear = [] if results.conclusion.doubt else list(rest.index[compared & ~(rest <= alpha)])
     if len(clear) > max(min(room - n_own - len(last), 4), 1):
         clear = [f"{len(clear)} other variables" if first or last or n_own else "each variable"]

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_ksd._arguments import is_number
+from pymc_ksd._chains.mixing import adrift
 from pymc_ksd._check import tolerance
 from pymc_ksd._check.impact import impact_of
 from pymc_ksd._check.report import MOST_TOLERANCE, USUAL_ALPHA, Report
@@ -53,7 +54,11 @@ def impact_table(
     for name, array in draws.items():
         if array.size:
             labels = element_labels(array.isel(chain=0, draw=0))
-            figures = impact_of(as_rows(array), as_rows(reference[name]), prob)
+            true = as_rows(reference[name])
+            if not reference.attrs["settled"]:
+                chains = true.reshape(reference.sizes["chain"], -1, true.shape[1])
+                true = np.where(adrift(chains), np.nan, true)
+            figures = impact_of(as_rows(array), true, prob)
             tables.append(
                 table := pd.DataFrame(figures, labels).assign(variable=name, p_value=np.nan)
             )
@@ -88,6 +93,7 @@ def _sharpen(table: pd.DataFrame, tested: pd.DataFrame) -> None:
 def stated_rows(table: pd.DataFrame, skipped: Collection[str]) -> dict[str, Any]:
     """Choose the verdict's rows: each variable's worst element comes before any one's second."""
     table = table[~table["variable"].isin(skipped)].rename_axis("label").reset_index()
+    unmeasured = table["variable"][table["coverage"].isna()].unique()
     moments = table.assign(log_sd_ratio_se=table["sd_ratio_se"] / table["sd_ratio"].clip(1e-300))
     quantiles = table[[*BY_QUANTILES, "p_value"]].rename(columns=BY_QUANTILES)
     by_moments, by_quantiles = (stated_errors(each, USUAL_ALPHA) for each in (moments, quantiles))
@@ -107,6 +113,7 @@ def stated_rows(table: pd.DataFrame, skipped: Collection[str]) -> dict[str, Any]
         "rows": table[[*kept, "by_median"]].head(N_STORED).to_dict("records"),
         "count": len(table),
         "variables": list(table["variable"].unique()),
+        "unmeasured": list(unmeasured),
     }
 
 

@@ -71,9 +71,9 @@ def _early_stop(run: Run) -> Iterator[Cause]:
 
 
 def _correlation(run: Run) -> Iterator[Cause]:
-    if run.report.reference is None:
+    columns = np.array([column for column in _worst(run) if run.measured[column]][:MAX_PAIRED])
+    if run.report.reference is None or not columns.size:
         return
-    columns = np.array(_worst(run)[:MAX_PAIRED])
     sides = run.some.values, np.vstack(list(run.report.reference))
     own, true = (unit.T @ unit for unit in (unit_columns(rows[:, columns]) for rows in sides))
     error = np.triu(np.abs(own - true), 1)
@@ -102,7 +102,7 @@ def _skew(run: Run) -> Iterator[Cause]:
         return
     sides = run.some.points, np.vstack(list(run.report.reference))[:, : run.some.points.shape[1]]
     own, true = ((unit_columns(rows) ** 3).sum(axis=0) * len(rows) ** 0.5 for rows in sides)
-    error = np.abs(true - own) * (np.abs(own) < SKEWED)
+    error = np.abs(true - own) * (np.abs(own) < SKEWED) * run.measured[: len(own)]
     if error[column := error.argmax()] > SKEWED + np.sqrt(
         12 * np.log(len(own) + 1) / len(sides[1])
     ):

@@ -11,6 +11,7 @@ from pymc_ksd._chains.sample import Sample, State
 from pymc_ksd._check.budget import SUSPICIOUS
 from pymc_ksd._check.case import Case
 from pymc_ksd._check.report import Report
+from pymc_ksd._check.sizes import ROUGH_ESS
 from pymc_ksd._runtime.rows import spaced
 from pymc_ksd._types import Array
 
@@ -113,6 +114,14 @@ class Run:
     def some(self) -> State:
         count, width = self.case.sample.values.shape
         return self.case.sample[spaced(count, min(N_READ, MOST_READ // width + 100))]
+
+    @functools.cached_property
+    def measured(self) -> Array:
+        """Mark the columns in which the report's reference draws are enough to show a shape."""
+        element_of = self.case.target.layout.element_of
+        if self.report.reference is None or self.case.walk.convergence is None:
+            return np.zeros(len(element_of), dtype=bool)
+        return ~(self.case.walk.convergence.bulk_ess[element_of] < ROUGH_ESS)
 
     def name(self, column: Any) -> str:
         return self.case.target.layout.owner(column).name
