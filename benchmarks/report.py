@@ -229,6 +229,7 @@ def honesty():
             {"Traces": name}
             | cells
             | {"Right directions": f"{row['right']:,} of {row['stated']:,}"}
+            | {"Sizes far off": row["far_off"]}
         )
 
 
