@@ -9,6 +9,7 @@ from helpers import make_trace, sample
 from scipy import stats
 
 import pymc_ksd as pk
+from benchmarks import generator
 from pymc_ksd._model.evaluations import Evaluations
 from pymc_ksd._modes.clusters import _split
 
@@ -266,3 +267,13 @@ def test_a_view_that_varies_by_rounding_alone_hides_no_valley_in_another(rng):
     side = rng.uniform(size=1000) < 0.5
     stuck, apart = 3 + np.spacing(3.0) * rng.integers(3, size=1000), rng.normal(-20 * side)
     np.testing.assert_equal(_split(np.array([stuck, apart])), side)
+
+
+def test_a_chain_that_is_stuck_in_one_element_is_no_second_mode():
+    target = generator.Gaussian(6)
+    for seed in range(4):
+        x = target.draws(np.random.default_rng(seed).normal(size=(4, 1000, 6)))
+        x[1, :, -1] = -4.5
+        report = generator.report(target, x, seed)
+        np.testing.assert_allclose(report.elements["mean_shift"], x.mean(axis=(0, 1)), atol=0.1)
+        np.testing.assert_allclose(report.elements["sd_ratio"], x.std(axis=(0, 1)), rtol=0.1)

@@ -58,6 +58,7 @@ def _honesty(report, x, truth, outcome):
     stated = stated * (1 if outcome == "off" else np.nan)
     true = np.column_stack([shift, np.log(ratio.clip(1e-300))])
     right = np.sign(stated) == np.sign(true)
+    stated[:, 1], true[:, 1] = stated[:, 1].clip(-25), true[:, 1].clip(-25)  # "never varies"
     far_off = np.abs(stated - true) > np.maximum(0.5, np.abs(true) / 2)
     names = "worst", "middle", "joint"
     return (

@@ -4,7 +4,6 @@ For suspicious draws, short walks from them show where the target is, much as in
 Kasprzak and Huggins 2023).
 """
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,7 +15,6 @@ from pymc_ksd._chains.sample import Sample, State
 from pymc_ksd._check.case import Case
 from pymc_ksd._check.evidence import Evidence
 from pymc_ksd._check.features import Moments
-from pymc_ksd._modes.mode import Mode
 from pymc_ksd._runtime.rows import Mapped
 from pymc_ksd._stein.precondition import Preconditioner
 from pymc_ksd._target.layout import Layout
@@ -52,30 +50,6 @@ class Sizes:
     @property
     def statistics(self) -> dict[str, Array]:
         return dict(list(vars(self).items())[:4])
-
-
-def across_modes(sizes: Sizes, modes: Sequence[Mode]) -> tuple[Sizes, Array]:
-    """Size an error in the modes' shares, unless the walk saw it. Return the elements it moves."""
-    modes = [mode for mode in modes if not (mode.missed and mode.relabelling)]
-    shares = np.array([(mode.share_of_draws, mode.share_of_mass) for mode in modes]).T
-    shares /= shares.sum(axis=1, keepdims=True)
-    locations, widths = np.array([(mode.location, mode.sd) for mode in modes]).swapaxes(0, 1)
-    offsets = locations - locations[0]
-    mean = shares @ offsets
-    sd = np.sqrt(shares @ (offsets**2 + widths**2) - mean**2)
-    shift, ratio = (mean[0] - mean[1]) / sd[1], sd[0] / sd[1]
-    error = error_of(shift, ratio)
-    differing = error > error.max() / 100
-    moved = np.flatnonzero(differing & ~(error < 2 * sizes.error_range[1, : len(error)]))
-
-    sizes = copy.deepcopy(sizes)
-    sizes.mean_shift[moved], sizes.sd_ratio[moved] = shift[moved], ratio[moved]
-    sizes.error_range[:, moved] = error[moved]
-    if sizes.reached is not None:
-        rng, count = np.random.default_rng(0), len(sizes.reached)
-        which = np.searchsorted(shares[1].cumsum(), (np.arange(count) + 0.5) / count)
-        sizes.reached[:, moved] = rng.normal(locations[which][:, moved], widths[which][:, moved])
-    return sizes, np.flatnonzero(differing)
 
 
 def error_of(shift: Array, ratio: Array) -> Array:
