@@ -277,3 +277,28 @@ def test_a_chain_that_is_stuck_in_one_element_is_no_second_mode():
         report = generator.report(target, x, seed)
         np.testing.assert_allclose(report.elements["mean_shift"], x.mean(axis=(0, 1)), atol=0.1)
         np.testing.assert_allclose(report.elements["sd_ratio"], x.std(axis=(0, 1)), rtol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("name", "n_modes"), [("Gaussian", 0), ("heavy-tailed", 0), ("mixed", 0), ("multimodal", 2)]
+)
+def test_misplaced_draws_add_no_mode_to_those_of_the_density(name, n_modes):
+    target = generator.TARGETS[name](6)
+    for seed, (place, width) in enumerate([(2, 0.02), (4, 0.02), (-3, 0.3)]):
+        rng = np.random.default_rng(seed)
+        x = target.draws(rng.normal(size=(4, 1000, 6)))
+        x[1, :, 1] = rng.normal(x[..., 1].mean() + place * x[..., 1].std(), width, 1000)
+        report = generator.report(target, x, seed)
+        assert report.conclusion.outcome(0.01) == "off"
+        assert len(report.modes) == n_modes
+
+
+def test_the_cause_of_a_stuck_chain_is_that_chain(rng):
+    with pm.Model() as model:
+        pm.Normal("x", shape=6)
+        pm.Gamma("right", 5, 5)
+    x = rng.normal(size=(4, 1000, 6))
+    x[2, :, 3] = 2 + x[2, :, 3] / 50
+    trace = make_trace({"x": x, "right": rng.gamma(5, 0.2, (4, 1000))}, model)
+    (cause,) = pk.diagnose(trace, model=model, return_diagnostics=True)[1]["causes"]
+    assert "chain 2" in cause["text"] and list(cause["variables"]) == ["x"]

@@ -17,7 +17,7 @@ N_BATCHES = 16  # in each half; their means resolve any ESS that is low enough t
 N_SUSPECTS = 8  # columns that are then ranked draw by draw, which is too slow for all
 SUSPECT_ESS = 40  # for each half chain. An R-hat of 1.05 goes with about 5
 SETTLED_RHAT = 1.03  # eight sound chains with an ESS of 400 have about 1.02
-ADRIFT_RHAT = 1.2  # Brooks and Gelman (1998); it goes with an ESS of about 35
+ADRIFT_RHAT = 1.2  # it goes with an ESS of about 35
 SHAKY_SD, HEAVY_SHAPE = 0.12, 0.68  # a Cauchy's Pareto shape is 1; a lognormal seems to have 0.55
 LONG_ENOUGH = 100  # draws in a chain; the R-hat of shorter, exact ones often passes 1.05
 

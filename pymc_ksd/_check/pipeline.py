@@ -58,18 +58,13 @@ def _report(case: Case, evidence: list[Evidence], p: PValues, wild: int | None) 
     trusted = p.overall > SUSPICIOUS and case.signs_hold and wild is None
     sizes = sizes_of(case, evidence, walk=suspicious, trusted=trusted)
     modes = tuple(mode for found in evidence for mode in found.modes)
-    locally_wrong = np.any(p.elements <= USUAL_ALPHA)
-    if locally_wrong and any(mode.missed for mode in modes):
+    if np.any(p.elements <= USUAL_ALPHA) and any(mode.missed for mode in modes):
         # Draws that are wrong within their own mode are no yardstick for the others.
         modes = tuple(replace(mode, share_of_mass=np.nan) for mode in modes)
     elif modes and p.modes <= SUSPICIOUS:
         shares = WrongShares.of(modes)
-        unseen = shares.error.argmax() in shares.unseen_in(sizes)
-        if locally_wrong and unseen and _settled(case, sizes):
-            modes = ()  # walkers went to each cluster, so these are misplaced draws and no modes
-        else:
-            sizes = shares.added_to(sizes)
-            p = p.blaming(shares.elements, p.modes, case.target.layout)
+        sizes = shares.added_to(sizes)
+        p = p.blaming(shares.elements, p.modes, case.target.layout)
     accuracy = Accuracy.of(case, evidence, sizes)
     if trusted and case.can_walk and looks_far(1 / accuracy.elements["stein_ess"]):
         # One draw deep in a funnel can make exact ones look so, and a walk tells which it is.
@@ -104,14 +99,10 @@ def _report(case: Case, evidence: list[Evidence], p: PValues, wild: int | None) 
         p.modes if modes else np.nan,
         sum(found.search_budget for found in evidence),
         None if sizes.reached is None else case.walk.chains,
-        _settled(case, sizes),
+        sizes.reached is not None and case.walk.progress(ROUGH_ESS) >= 1,
         curves,
         case,
     )
-
-
-def _settled(case: Case, sizes: Sizes) -> bool:
-    return sizes.reached is not None and case.walk.progress(ROUGH_ESS) >= 1
 
 
 def _stop_short(quantiles: Array, sizes: Sizes) -> bool:

@@ -39,13 +39,10 @@ class WrongShares:
         """Those that it moves."""
         return np.flatnonzero(self.error > self.error.max() / 100)
 
-    def unseen_in(self, sizes: Sizes) -> Array:
-        """Return those of its elements for which these sizes show a far smaller error, or none."""
-        moved = self.elements
-        return moved[~(self.error[moved] < 2 * sizes.error_range[1, moved])]
-
     def added_to(self, sizes: Sizes) -> Sizes:
-        moved, sizes = self.unseen_in(sizes), copy.deepcopy(sizes)
+        """Stand in where these sizes show a far smaller error, or none."""
+        moved, sizes = self.elements, copy.deepcopy(sizes)
+        moved = moved[~(self.error[moved] < 2 * sizes.error_range[1, moved])]
         sizes.mean_shift[moved], sizes.sd_ratio[moved] = self.shift[moved], self.ratio[moved]
         sizes.error_range[:, moved] = self.error[moved]
         if sizes.reached is not None:

@@ -9,6 +9,7 @@ import scipy  # loads each submodule on first use
 
 from pymc_ksd._chains.sample import Sample, State
 from pymc_ksd._modes.clusters import Cluster
+from pymc_ksd._modes.valleys import dips, least_difference
 from pymc_ksd._moves.climb import climb
 from pymc_ksd._runtime.rows import Mapped, each_row
 from pymc_ksd._target.target import Target
@@ -20,7 +21,6 @@ GRADIENTS_PER_START = 10  # most climbs reach the draws in about this many
 STEPS_PER_CLIMB = 80  # so that one slow climb cannot use up the budget
 IMPORTANCE_DRAWS = 48  # enough to weigh a nearly Gaussian peak to within a factor of two
 MIN_SHARE = 0.02  # of the mass that the draws reached; they can miss a smaller mode by chance
-SAME_HEIGHT = 0.01  # in log density: more than a climb's error, and too little to matter
 
 
 def least_budget(n_columns: int) -> int:
@@ -124,9 +124,7 @@ class Search:
     def equally_high(self, first: Array, second: Array) -> bool:
         """Whether the summits above two points are, as any symmetry of the density makes them."""
         heights = self._climb(np.array([first, second]), 3 * STEPS_PER_CLIMB, lambda x: False).logp
-        return abs(heights[0] - heights[1]) < SAME_HEIGHT + 100 * self._target.epsilon * abs(
-            heights[0]
-        )
+        return abs(heights[0] - heights[1]) < least_difference(heights[0], self._target.epsilon)
 
     def _matters(self, peak: Peak) -> bool:
         return peak.log_mass - self.log_reached > np.log(MIN_SHARE)
@@ -152,8 +150,7 @@ class Search:
     def _across_a_valley(self, top: Array) -> bool:
         """Whether the density dips on the way to the draws. Asking is cheaper than weighing."""
         home = min(self._homes, key=lambda home: home.squared_radius(top[None])[0]).centre
-        logp = self._at(home + np.outer([0, 1, 0.25, 0.5, 0.75, 0.9], top - home)).logp
-        return not logp[2:].min() >= logp[:2].min()
+        return dips(self._at, home, top, self._target.epsilon)
 
     def _climb(self, starts: Array, steps: int, done: Callable[[Array], Array | bool]) -> State:
         return climb(self._at, starts, self._homes[0].covariance, steps, done)

@@ -9,6 +9,7 @@ from pymc_ksd._check.signs import Resampled
 from pymc_ksd._modes.clusters import Cluster, find_clusters
 from pymc_ksd._modes.mode import Mode, jump_among, list_modes
 from pymc_ksd._modes.search import Search, least_budget
+from pymc_ksd._modes.valleys import one_for_each_hill
 from pymc_ksd._modes.weights import by_gaussians, by_jumps
 from pymc_ksd._types import Array
 
@@ -31,7 +32,9 @@ def examine(case: Case) -> Evidence:
     clusters = [
         Cluster(sample, rows, case.covariance if len(members) == 1 else None) for rows in members
     ]
-    shares, statistics, skipped = _weigh(case, members)
+    if target.log_density:
+        clusters = one_for_each_hill(clusters, target)
+    shares, statistics, skipped = _weigh(case, [cluster.rows for cluster in clusters])
 
     budget = case.search_budget
     budget = max(sample.n_draws, least_budget(n_columns)) if budget is None else budget
