@@ -1,4 +1,7 @@
-"""Real fits from packages that build on PyMC. It needs pymc-marketing and pymc-bart as well."""
+"""Real fits from packages that build on PyMC.
+
+It needs pymc-marketing and pymc-bart as well. pymc-marketing 1.3 does not import with ArviZ 1.4.
+"""
 
 import numpy as np
 import pandas as pd
