@@ -254,6 +254,7 @@ def discrete():
         edited = "false_alarms" in row
         yield {
             "Model": row["case"],
+            "Runs": row["runs"],
             "Answered": f"{row['answered']:.2f}",
             "False alarms": rate(row["false_alarms" if edited else "at_05"], row["runs"]),
             "Found": rate(row["at_05"], row["runs"]) * edited,
@@ -314,6 +315,12 @@ def tolerance():
     kind = table["case"].str.split(": ").str[1].map(kinds).fillna("Default runs of nutpie")
     for name, row in table.groupby(kind, sort=False).sum(numeric_only=True).iterrows():
         yield {"Draws": name} | {key.title(): count for key, count in row.items()}
+
+
+def bystanders():
+    for row in load("bystanders"):
+        sized = rate(row["sized"], row["runs"], 3)
+        yield {"Distributions": row["case"], "Runs": row["runs"], "A right one gets a size": sized}
 
 
 def advice():

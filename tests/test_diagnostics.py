@@ -261,3 +261,9 @@ def test_an_all_clear_of_format_1_with_an_untested_variable_is_undecided(capsys)
     trace = edited(trace, ksd=lambda ksd: ksd.assign(p_value=1.0).assign_attrs(unchecked='["k"]'))
     assert pk.diagnose(trace) and "Not checked: k." in capsys.readouterr().out
     assert "doubt" not in trace["ksd"].attrs
+
+
+def test_two_bad_chains_are_named(exact, prior_model, capsys):
+    trace = edited(exact, posterior=lambda p: p.assign(mu=p["mu"] + 2 * (p["chain"] < 2)))
+    assert pk.diagnose(trace, model=prior_model)
+    assert "Chains 0 and 1 are off" in capsys.readouterr().out

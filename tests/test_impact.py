@@ -1,6 +1,7 @@
 """What an error does on the user's own scale, and when it does not matter."""
 
 import re
+from types import SimpleNamespace
 
 import arviz as az
 import numpy as np
@@ -11,7 +12,7 @@ from helpers import edited, make_trace, verdict
 from scipy import stats
 
 import pymc_ksd as pk
-from benchmarks.study import tolerance
+from benchmarks.study import bystanders, tolerance
 from pymc_ksd._chains.mixing import adrift
 from pymc_ksd._check.impact import impact_of
 from pymc_ksd._moves.walkers import Walkers
@@ -218,3 +219,9 @@ def test_only_the_columns_in_which_chains_disagree_or_travel_are_adrift(rng):
     chains[..., 4] = 0
     assert list(adrift(chains)) == [False, True, True, True, False]
     assert adrift(chains[:, :1]).all()
+
+
+def test_right_elements_with_long_tails_are_seldom_given_a_size():
+    # A walk that misses a tail finds them too wide, and is sure of it.
+    found = bystanders.run("tuned on", SimpleNamespace(seed=0, fraction=0.25))
+    assert found["runs"] == 100 and found["sized"] <= 0.05

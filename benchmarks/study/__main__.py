@@ -14,6 +14,7 @@ PARTS = (
     *("false_alarms", "real_samplers", "faults", "one_element", "published", "many_draws"),
     *("sizes", "modes", "missed_modes", "funnels", "discrete", "means"),
     *("gross", "rough", "coupled", "real_traces", "refined", "tolerance", "advice"),
+    "bystanders",
 )
 
 

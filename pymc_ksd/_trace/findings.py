@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pymc_ksd._check.causes.run import listed
 from pymc_ksd._trace.labels import without_midnight
 from pymc_ksd._trace.results import Results
 from pymc_ksd._trace.tables import element_table, stated_errors, variable_table, worst_first
@@ -94,7 +95,10 @@ def wrong_elements(results: Results, alpha: float) -> list[str]:
     lines = _columns([*first, *_intervals(impact, n_own), *last])
     chains = joint["chain"].values[joint["chain_p_value"].values <= alpha]
     if len(chains):
-        lines.append(f"Chain {', '.join(map(str, chains))} is off, and differs from the others.")
+        words = (
+            "Chains {} are off, and differ" if len(chains) > 1 else "Chain {} is off, and differs"
+        )
+        lines.append(f"{words.format(listed(map(str, chains)))} from the others.")
     if joint["unreported_p_value"].item() <= alpha:
         lines.append("A variable outside var_names is off.")
     elif found.empty and not (rest <= alpha).any() and not (len(chains) or pairs or n_own):

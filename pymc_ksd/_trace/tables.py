@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 from scipy import special
 
+from pymc_ksd._check.sizes import ROUGH_ESS
 from pymc_ksd._trace.labels import as_text
 from pymc_ksd._trace.results import Results
 from pymc_ksd._types import Array
@@ -132,12 +133,19 @@ def variable_table(results: Results, names: Sequence[str]) -> pd.DataFrame:
 def stated_errors(table: pd.DataFrame, alpha: float) -> pd.DataFrame:
     """Keep each shift and log sd ratio that is worth words, and beyond what chance explains."""
     # An element that the test singled out need not also stand out among all the others.
-    level = np.where(table["p_value"] <= alpha, max(alpha, 0.0125), 0.005 / max(len(table), 1))
-    needed = -special.ndtri(level / 2)
-    shift, log_ratio = table["mean_shift"], np.log(table["sd_ratio"].clip(1e-300))
-    shift = shift.where(shift.abs() > (needed * table["mean_shift_se"]).clip(WORTH_WORDS))
-    least = (needed * table["log_sd_ratio_se"]).clip(WORTH_WORDS)
-    return pd.DataFrame({"shift": shift, "log_ratio": log_ratio.where(log_ratio.abs() > least)})
+    singled_out = table["p_value"] <= alpha
+    level = np.where(singled_out, max(alpha, 0.0125), 0.005 / max(len(table), 1))
+    # The others rest on the walk alone. One that missed a tail understates its own error too,
+    # so it gets no credit for more than the ESS that it was run to.
+    least_se = np.where(singled_out, 0, ROUGH_ESS**-0.5)
+
+    def beyond_chance(size: pd.Series, se: pd.Series) -> pd.Series:
+        needed = -special.ndtri(level / 2) * np.maximum(se, least_se)
+        return size.where(size.abs() > needed.clip(WORTH_WORDS))
+
+    shift = beyond_chance(table["mean_shift"], table["mean_shift_se"])
+    log_ratio = beyond_chance(np.log(table["sd_ratio"].clip(1e-300)), table["log_sd_ratio_se"])
+    return pd.DataFrame({"shift": shift, "log_ratio": log_ratio})
 
 
 def worst_first(table: pd.DataFrame, size: Array) -> Array:
