@@ -312,7 +312,9 @@ def refined_summary():
 def tolerance():
     table = pd.DataFrame(load("tolerance"))
     kinds = {"0.05": "An error of half the tolerance", "0.2": "Twice the tolerance"}
-    kind = table["case"].str.split(": ").str[1].map(kinds).fillna("Default runs of nutpie")
+    for row in load("refined"):
+        kinds[row["case"]] = f"Default nutpie, {'set aside' if row['set_aside'] else 'tuned on'}"
+    kind = table["case"].str.split(": ").str[1].map(kinds)
     for name, row in table.groupby(kind, sort=False).sum(numeric_only=True).iterrows():
         yield {"Draws": name} | {key.title(): count for key, count in row.items()}
 
